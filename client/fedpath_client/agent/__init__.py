@@ -1,0 +1,1 @@
+"""The long-lived process that answers the coordinator's tasks."""

@@ -1,0 +1,70 @@
+"""Checking a task, doing it, and signing the reply. No exception's text gets past this module."""
+
+from fedpath.bundle import Model, sha256
+from fedpath.errors import (
+    BundleError,
+    CohortError,
+    FedpathError,
+    ManifestError,
+    MessageError,
+    PlanError,
+)
+from fedpath.messages.replies import Reason, Refusal, Reply, Result, Update
+from fedpath.messages.signing import Signed
+from fedpath.messages.tasks import Compare, Parcel, Task, Train, Validate
+from fedpath.terminal import log
+from fedpath_client.agent.duties import DeclinedError, Duties
+from fedpath_client.site import Site
+
+_REASONS: dict[type[Exception], Reason] = {
+    MessageError: Reason.BAD_TASK,
+    ManifestError: Reason.BAD_MANIFEST,
+    CohortError: Reason.NO_SAMPLES,
+    BundleError: Reason.BAD_MODEL,
+    PlanError: Reason.BAD_MODEL,
+}
+
+
+class Answerer:
+    def __init__(self, site: Site, duties: Duties) -> None:
+        self._site, self._duties = site, duties
+        self._last: tuple[str, Parcel] | None = None
+
+    def __call__(self, parcel: Parcel) -> Parcel:
+        digest = sha256(parcel.signed.body.encode())
+        try:
+            task, models = self._verified(parcel)
+            # After a break in the connection the hub asks again for work that is already done.
+            if self._last and self._last[0] == digest:
+                return self._last[1]
+            result, blobs = self._perform(task, models)
+        except Exception as error:
+            expected = isinstance(error, FedpathError)
+            log.error("Task refused: %s", error, exc_info=not expected)
+            if isinstance(error, DeclinedError):
+                reason = error.reason
+            else:
+                reason = _REASONS.get(type(error), Reason.SITE_ERROR)
+            result, blobs = Refusal(reason=reason), []
+        reply = Parcel(Signed.seal(Reply(task_sha256=digest, result=result), self._site.key), blobs)
+        self._last = (digest, reply) if isinstance(result, Update) else None
+        return reply
+
+    def _verified(self, parcel: Parcel) -> tuple[Task, list[Model]]:
+        task = parcel.signed.open(Task, self._site.coordinator.public_key)
+        if task.site != self._site.name or len(task.models) != len(parcel.blobs):
+            raise MessageError("the task is for another site, or lacks its weights")
+        return task, [Model(*pair) for pair in zip(task.models, parcel.blobs, strict=True)]
+
+    def _perform(self, task: Task, models: list[Model]) -> tuple[Result, list[bytes]]:
+        log.info("Task: %s", task.work.kind)
+        match task.work, self._site.settings.role:
+            case Train() as training, "train":
+                update, weights = self._duties.train(training, models[0])
+                return update, [weights]
+            case Validate() as validation, "train":
+                return self._duties.validate(validation, models), []
+            case Compare() as comparison, "holdout":
+                return self._duties.compare(comparison, models), []
+            case work, role:
+                raise DeclinedError(Reason.WRONG_ROLE, f"A {role} site does not {work.kind}.")

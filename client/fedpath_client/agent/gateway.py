@@ -1,0 +1,77 @@
+"""A site's direct calls to the hub's gateway: enrolling, and pulling the champion."""
+
+import ssl
+import time
+from base64 import b64encode
+from pathlib import Path
+
+import httpx
+
+from fedpath.bundle import Model, ModelCard
+from fedpath.errors import FederationError, StateError
+from fedpath.messages.enrolment import (
+    CHAMPION_PATH,
+    ENROL_PATH,
+    SITE_KEY_HEADER,
+    WEIGHTS_PATH,
+    Coordinator,
+    Enrolment,
+    Invitation,
+    PullRequest,
+)
+from fedpath.messages.signing import Signed, create_key, parse, public_pem, read_key
+from fedpath.records import Record, validated
+from fedpath_client.site import KEY_FILE, Site
+
+
+def trusting_only(coordinator: Coordinator) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.load_verify_locations(cadata=coordinator.certificate_authority)
+    return context
+
+
+def enrol(folder: Path, invitation: Invitation, manifest: Path) -> Site:
+    if Site.exists(folder):
+        raise StateError(f"{folder} is already a site. Run `client start` in it, or use another.")
+    # The folder will hold tiles and patient identifiers.
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # An earlier attempt may have reached the hub, which then accepts only the same key.
+    key_file = folder / KEY_FILE
+    key = read_key(key_file) if key_file.exists() else create_key(key_file)
+    request = Enrolment(
+        site=invitation.site,
+        role=invitation.role,
+        token=invitation.token,
+        public_key=public_pem(key),
+    )
+    _post(invitation.coordinator, ENROL_PATH, request, {})
+    return Site.create(folder, invitation, manifest)
+
+
+def pull_champion(site: Site, name: str | None) -> tuple[ModelCard, Model]:
+    wanted = validated(PullRequest, {"name": name, "at": time.time()}, "NAME", FederationError)
+    request = Signed.seal(wanted, site.key)
+    headers = {SITE_KEY_HEADER: b64encode(public_pem(site.key).encode()).decode()}
+    signed = parse(Signed, _post(site.coordinator, CHAMPION_PATH, request, headers))
+    card = signed.open(ModelCard, site.coordinator.public_key)
+    return card, Model(card.spec, _post(site.coordinator, WEIGHTS_PATH, request, headers))
+
+
+def _post(coordinator: Coordinator, path: str, body: Record, headers: dict[str, str]) -> bytes:
+    try:
+        response = httpx.post(
+            f"https://{coordinator.address}{path}",
+            content=body.model_dump_json(),
+            headers=headers,
+            verify=trusting_only(coordinator),
+            timeout=60,
+        )
+    except (httpx.HTTPError, httpx.InvalidURL) as cause:
+        raise FederationError(
+            f"The hub at {coordinator.address} cannot be reached ({cause}). Check that the "
+            "coordinator is running `server start`, and that the firewall lets this machine out."
+        ) from None
+    if response.is_error:
+        raise FederationError(f"The hub refused: {response.text:.500}")
+    return response.content

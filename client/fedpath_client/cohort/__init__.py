@@ -1,0 +1,1 @@
+"""A site's cases: the manifest, and the split into training, validation and test patients."""

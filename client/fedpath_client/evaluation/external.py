@@ -1,0 +1,72 @@
+"""Scoring any system's detections, given as one CSV file for each slide."""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedpath.arrays import Floats
+from fedpath.errors import CaseError, ManifestError
+from fedpath.files import read_text
+from fedpath.imaging.slide import Slide
+from fedpath.metrics.statistics import Outcome
+from fedpath.terminal import progress
+from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.cohort.table import DELIMITERS, parse_number, rows_of
+from fedpath_client.evaluation.outcomes import slide_outcome
+
+MAX_FILE_MB = 64
+_COLUMNS = ["probability", "x", "y"]
+
+
+def outcomes_of_detections(
+    cases: Sequence[Case], folder: Path, set_aside: SetAside
+) -> list[Outcome]:
+    if not folder.is_dir():
+        raise ManifestError(f"{folder} is not a folder. Give the one with the detection files.")
+    stems = Counter(case.path.stem for case in cases)
+    outcomes = []
+    with progress("Scoring slides", len(cases)) as advance:
+        for case in cases:
+            file = folder / f"{case.path.stem}.csv"
+            try:
+                if stems[case.path.stem] > 1:
+                    raise CaseError(f"{case.path} shares {file.name} with another. Rename one.")
+                outcomes.append(_outcome(case, read_detections(file)))
+            except CaseError as error:
+                set_aside.add(case, error)
+            advance(1)
+    return outcomes
+
+
+def _outcome(case: Case, detections: Floats) -> Outcome:
+    if case.mpp is not None:
+        return slide_outcome(case, case.read_tumour(), case.mpp, detections)
+    with Slide(case.path) as slide:
+        tumour = case.read_tumour((slide.width, slide.height))
+        return slide_outcome(case, tumour, slide.mpp, detections)
+
+
+def read_detections(path: Path) -> Floats:
+    """Rows of probability, x, y. A header is optional; an empty file means no detection."""
+    text = read_text(path, CaseError, MAX_FILE_MB)
+    # A comma may also be the decimal mark, so it separates only when nothing else does.
+    delimiter = next((mark for mark in DELIMITERS[::-1] if mark in text), ",")
+    try:
+        rows = list(rows_of(text, delimiter))
+    except csv.Error as cause:
+        raise CaseError(f"{path} is not valid CSV ({cause}). Check its quotes.") from None
+    if rows and [cell.lower() for cell in rows[0][1] if cell] == _COLUMNS:
+        del rows[0]
+    table = np.empty((len(rows), 3))
+    for index, (number, cells) in enumerate(rows):
+        values = [parse_number(cell) for cell in cells if cell]
+        if len(values) != 3 or not np.isfinite(values).all() or not 0 <= values[0] <= 1:
+            raise CaseError(
+                f"{path}, row {number} is {delimiter.join(cells)!r:.80}. Write probability,x,y "
+                "with a probability from 0 to 1 and a position in level-0 pixels."
+            )
+        table[index] = values
+    return table[table[:, 0] > 0]

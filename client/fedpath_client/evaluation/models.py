@@ -1,0 +1,30 @@
+"""Running models over labelled cases."""
+
+from collections.abc import Iterable, Sequence
+
+from fedpath.imaging.cache import TileCache
+from fedpath.inference.scorer import Scorer
+from fedpath.metrics.statistics import Outcome
+from fedpath.terminal import progress
+from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.modalities.choice import modality_for
+
+
+def outcomes_on_same_cases(
+    scorers: Iterable[Scorer],
+    cases: Sequence[Case],
+    set_aside: SetAside,
+    cache: TileCache | None = None,
+) -> list[list[Outcome]]:
+    """For each model, its outcomes on the cases that every model could read."""
+    results = []
+    for scorer in scorers:
+        outcomes = {}
+        with progress("Scoring cases", len(cases)) as advance:
+            modality = modality_for(scorer.spec.recipe, cache)
+            for finding in modality.examine(cases, scorer, set_aside):
+                outcomes[finding.case.path] = finding.outcome
+                advance(1)
+        results.append(outcomes)
+    readable = [case.path for case in cases if case.path not in set_aside]
+    return [[outcomes[path] for path in readable] for outcomes in results]

@@ -1,0 +1,70 @@
+"""Hard-negative mining: regions that the model calls tumour and the site knows are not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import shapely
+from pydantic import Field
+from shapely.geometry.base import BaseGeometry
+
+from fedpath.inference.scorer import Scorer
+from fedpath.records import Record, Stored
+from fedpath.terminal import progress
+from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.modalities.interface import Modality
+
+MAX_REGIONS_PER_CASE = 100
+
+
+class MinedCase(Record):
+    round: int
+    """When it was last mined."""
+    revision: str
+    """Of the case at that time. The regions lapse when it changes."""
+    regions: tuple[str, ...]
+    """Well-known text in level-0 pixels, the newest first."""
+
+
+class HardNegatives(Stored):
+    """What one run has mined so far, by the cases' paths."""
+
+    round: int = 0
+    cases: dict[str, MinedCase] = Field(default_factory=dict)
+
+    def of(self, case: Case) -> MinedCase | None:
+        mined = self.cases.get(str(case.path))
+        return mined if mined and mined.revision == case.revision() else None
+
+    def regions(self, case: Case) -> list[BaseGeometry]:
+        mined = self.of(case)
+        return [shapely.from_wkt(text) for text in mined.regions] if mined else []
+
+
+def mine(
+    known: HardNegatives,
+    round_number: int,
+    cases: Sequence[Case],
+    modality: Modality,
+    scorer: Scorer,
+    max_tiles: int,
+    rng: np.random.Generator,
+    set_aside: SetAside,
+) -> HardNegatives:
+    """Adds to `known`, starting with the cases mined longest ago, until the tiles are spent."""
+    eligible = [case for case in cases if modality.offers(case, tumour=False)]
+    queue = [eligible[index] for index in rng.permutation(len(eligible))]
+    queue.sort(key=lambda case: earlier.round if (earlier := known.of(case)) else 0)
+    mined, spent = dict(known.cases), 0
+    with progress("Mining", len(queue)) as advance:
+        for finding in modality.examine(queue, scorer, set_aside):
+            regions = dict.fromkeys([*finding.false_regions, *known.regions(finding.case)])
+            mined[str(finding.case.path)] = MinedCase(
+                round=round_number,
+                revision=finding.case.revision(),
+                regions=tuple(region.wkt for region in list(regions)[:MAX_REGIONS_PER_CASE]),
+            )
+            advance(1)
+            spent += finding.tiles
+            if spent >= max_tiles:
+                break
+    return HardNegatives(round=round_number, cases=mined)

@@ -1,0 +1,1 @@
+"""Kinds of case, each behind the same small interface."""

@@ -1,0 +1,11 @@
+"""The one place where a recipe's modality picks an implementation."""
+
+from fedpath.imaging.cache import TileCache
+from fedpath.plan.recipe import Recipe
+from fedpath_client.modalities.interface import Modality
+from fedpath_client.modalities.patches import Patches
+from fedpath_client.modalities.slides import Slides
+
+
+def modality_for(recipe: Recipe, cache: TileCache | None = None) -> Modality:
+    return Slides(recipe, cache) if recipe.modality == "slide" else Patches(recipe)

@@ -1,0 +1,96 @@
+"""Whole slides with outlines: samples are tiles, and a finding comes from a heatmap."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+from shapely.geometry.base import BaseGeometry
+
+from fedpath.arrays import Pixels, Points
+from fedpath.errors import CaseError
+from fedpath.files import fingerprint
+from fedpath.imaging.cache import TileCache
+from fedpath.imaging.geometry import points_within, rasterise
+from fedpath.imaging.slide import Slide
+from fedpath.imaging.tissue import Tissue, find_tissue
+from fedpath.imaging.view import SlideView
+from fedpath.inference.detections import find_detections
+from fedpath.inference.heatmap import make_heatmap
+from fedpath.inference.scorer import Scorer
+from fedpath.plan.recipe import Recipe
+from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.evaluation.outcomes import slide_outcome
+from fedpath_client.modalities.interface import Finding
+
+MAX_OPEN_SLIDES = 32
+_TUMOUR_MARGIN_CELLS = 3
+"""Outlines are not exact, so normal samples keep this many 8 µm cells away from them."""
+
+
+@lru_cache(MAX_OPEN_SLIDES)
+def _open_slide(path: Path, mpp: float | None, _fingerprint: str) -> Slide:
+    return Slide(path, mpp)
+
+
+@dataclass(frozen=True)
+class Slides:
+    recipe: Recipe
+    cache: TileCache | None = None
+
+    def offers(self, case: Case, tumour: bool) -> bool:
+        if tumour:
+            return case.annotation is not None and case.label != "negative"
+        return case.fully_outlined
+
+    def locate(
+        self, case: Case, normal: int, tumour: int, rng: np.random.Generator
+    ) -> tuple[Points, Points]:
+        with Slide(case.path, case.mpp) as slide:
+            outlined = case.read_tumour((slide.width, slide.height))
+            tissue = find_tissue(slide, self.cache)
+        normal_points = _normal_points(tissue, outlined, normal, rng)
+        return normal_points, points_within(outlined, tumour, rng) if tumour else np.empty((0, 2))
+
+    def read_tile(self, case: Case, x: float, y: float) -> Pixels:
+        slide = _open_slide(case.path, case.mpp, fingerprint(case.path))
+        view = SlideView(slide, self.recipe.mpp, self.recipe.clahe, self.cache)
+        side = self.recipe.tile_px
+        left, top = (int(centre / view.scale) - side // 2 for centre in (x, y))
+        return view.read(left, top, side, side)
+
+    def examine(
+        self, cases: Sequence[Case], scorer: Scorer, set_aside: SetAside
+    ) -> Iterator[Finding]:
+        for case in cases:
+            try:
+                yield self._examine(case, scorer)
+            except CaseError as error:
+                set_aside.add(case, error)
+
+    def _examine(self, case: Case, scorer: Scorer) -> Finding:
+        with Slide(case.path, case.mpp) as slide:
+            tumour = case.read_tumour((slide.width, slide.height))
+            heatmap = make_heatmap(slide, find_tissue(slide, self.cache), scorer)
+        detections = find_detections(heatmap, scorer.spec.thresholds)
+        table = np.array([(d.logit, d.x, d.y) for d in detections]).reshape(-1, 3)
+        false_regions = [
+            detection.outline
+            for detection in detections
+            if case.fully_outlined and not detection.outline.intersects(tumour)
+        ]
+        outcome = slide_outcome(case, tumour, heatmap.mpp, table)
+        return Finding(case, outcome, heatmap.tiles, false_regions)
+
+
+def _normal_points(
+    tissue: Tissue, tumour: BaseGeometry, count: int, rng: np.random.Generator
+) -> Points:
+    outlined = rasterise(tumour, tissue.scale, tissue.mask.shape).view(np.uint8)
+    near = cv2.dilate(outlined, np.ones((2 * _TUMOUR_MARGIN_CELLS + 1,) * 2, np.uint8))
+    cells = np.flatnonzero(tissue.mask & (near == 0))
+    rows, columns = np.divmod(rng.choice(cells, count if len(cells) else 0), tissue.mask.shape[1])
+    corners = np.column_stack([columns, rows])
+    return np.asarray(rng.uniform(corners, corners + 1) * tissue.scale)

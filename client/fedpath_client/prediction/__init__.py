@@ -1,0 +1,1 @@
+"""Using a bundle on new slides and patches."""

@@ -1,0 +1,69 @@
+"""Predicting each case. The file decides whether it is a slide or a patch."""
+
+from collections.abc import Sequence
+
+from fedpath.errors import CaseError
+from fedpath.imaging.slide import Slide, is_slide
+from fedpath.imaging.tissue import find_tissue
+from fedpath.inference.detections import find_detections, threshold_logit
+from fedpath.inference.heatmap import make_heatmap
+from fedpath.inference.scorer import Scorer, probability
+from fedpath.terminal import progress
+from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.modalities.patches import Patches
+from fedpath_client.prediction.results import Prediction, ResultFolder
+from fedpath_client.prediction.slide_files import SUFFIXES, write_slide_files
+
+_PATCH_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+
+
+def predict(cases: Sequence[Case], scorer: Scorer, results: ResultFolder) -> list[Prediction]:
+    set_aside = SetAside()
+    done: dict[Case, Prediction] = {}
+    patches = [case for case in cases if _is_patch(case)]
+    threshold = threshold_logit(scorer.spec.thresholds)
+    try:
+        with progress("Predicting", len(cases)) as advance:
+            for finding in Patches(scorer.spec.recipe).examine(patches, scorer, set_aside):
+                logit = finding.outcome.score
+                done[finding.case] = _called(finding.case, logit, logit >= threshold)
+                advance(1)
+            for case in cases:
+                if case not in done and case.path not in set_aside:
+                    try:
+                        done[case] = _predict_slide(case, scorer, results)
+                    except CaseError as error:
+                        set_aside.add(case, error)
+                    advance(1)
+    finally:  # an interrupted run keeps what it finished
+        for case in cases:
+            if problem := set_aside.get(case.path):
+                done[case] = Prediction(path=str(case.path), status="failed", problem=problem)
+            if case in done:
+                results.add(done[case])
+        results.save()
+    return [done[case] for case in cases]
+
+
+def _is_patch(case: Case) -> bool:
+    suffix = case.path.suffix.lower()
+    return suffix in _PATCH_SUFFIXES or (suffix in (".tif", ".tiff") and not is_slide(case.path))
+
+
+def _called(case: Case, logit: float, positive: bool) -> Prediction:
+    call = "positive" if positive else "negative"
+    return Prediction(path=str(case.path), score=float(probability(logit)), call=call)
+
+
+def _predict_slide(case: Case, scorer: Scorer, results: ResultFolder) -> Prediction:
+    with Slide(case.path, case.mpp) as slide:
+        tissue = find_tissue(slide)
+        heatmap = make_heatmap(slide, tissue, scorer)
+    detections = find_detections(heatmap, scorer.spec.thresholds)
+    stem = results.stem_for(case.path, SUFFIXES)
+    write_slide_files(results.folder / stem, slide, tissue, heatmap, detections)
+    peak = max((detection.logit for detection in detections), default=float("-inf"))
+    largest_um = max((detection.diameter_um for detection in detections), default=0)
+    return _called(case, peak, bool(detections)).replace(
+        detections=len(detections), largest_mm=round(largest_um / 1000, 2), files=stem
+    )

@@ -1,0 +1,77 @@
+"""An output folder's `predictions.csv`. Later runs add to it, but only with the same model."""
+
+import csv
+import io
+from pathlib import Path
+
+from fedpath.bundle import sha256
+from fedpath.errors import StateError
+from fedpath.files import write_atomic
+from fedpath.records import Record, Sha256, Stored
+
+TABLE_FILE = "predictions.csv"
+_RECORD_FILE = "predictions.json"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Prediction(Record):
+    """A case that failed has neither a score nor a call."""
+
+    path: str
+    score: float | None = None
+    call: str | None = None
+    status: str = "ok"
+    detections: int | None = None
+    largest_mm: float | None = None
+    files: str | None = None
+    """The stem of the slide's output files."""
+    problem: str | None = None
+
+
+class Results(Stored):
+    model: str
+    spec_sha256: Sha256
+    predictions: dict[str, Prediction]
+
+
+class ResultFolder:
+    def __init__(self, folder: Path, model: str, spec_sha256: str) -> None:
+        self.folder = folder
+        record = folder / _RECORD_FILE
+        if record.exists():
+            self._results = Results.load(record)
+        elif (folder / TABLE_FILE).exists():
+            raise StateError(f"{folder / TABLE_FILE} is not fedpath's. Choose another --out.")
+        else:
+            self._results = Results(model=model, spec_sha256=spec_sha256, predictions={})
+        if self._results.spec_sha256 != spec_sha256:
+            raise StateError(
+                f"{folder} holds predictions by another model, {self._results.model}. "
+                "Choose another --out."
+            )
+        self.save()
+
+    def stem_for(self, slide: Path, suffixes: tuple[str, ...]) -> str:
+        """The slide's own stem, unless that would overwrite any file that is not this slide's."""
+        if (earlier := self._results.predictions.get(str(slide))) and earlier.files:
+            return earlier.files
+        if any((self.folder / f"{slide.stem}{suffix}").exists() for suffix in suffixes):
+            return f"{slide.stem}-{sha256(bytes(slide))[:8]}"
+        return slide.stem
+
+    def add(self, prediction: Prediction) -> None:
+        self._results.predictions[prediction.path] = prediction
+
+    def save(self) -> None:
+        text = io.StringIO()
+        table = csv.writer(text)
+        table.writerow(Prediction.model_fields)
+        for prediction in self._results.predictions.values():
+            table.writerow(_as_text(value) for _, value in prediction)
+        self._results.save(self.folder / _RECORD_FILE)
+        write_atomic(self.folder / TABLE_FILE, text.getvalue().encode())
+
+
+def _as_text(value: object) -> object:
+    """Keeps a spreadsheet from running a file's name as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

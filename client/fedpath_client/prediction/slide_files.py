@@ -1,0 +1,91 @@
+"""The files written for each slide: heatmap, overlay, and detections in three formats."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+from PIL import Image
+
+from fedpath.arrays import Pixels
+from fedpath.files import write_atomic
+from fedpath.imaging.geometry import polygons
+from fedpath.imaging.outlines import asap_xml, qupath_geojson
+from fedpath.imaging.pixels import resized
+from fedpath.imaging.slide import Slide
+from fedpath.imaging.tissue import Tissue
+from fedpath.inference.detections import Detection
+from fedpath.inference.heatmap import Heatmap
+from fedpath.inference.scorer import probability
+
+SUFFIXES = (".csv", ".detections.xml", ".detections.geojson", ".heatmap.tif", ".overlay.png")
+_OVERLAY_SIDE_PX = (1024, 2048)
+_HEAT_RGB = (255, 200, 0)
+_OUTLINE_RGB = (0, 110, 40)
+
+
+def write_slide_files(
+    stem: Path, slide: Slide, tissue: Tissue, heatmap: Heatmap, detections: Sequence[Detection]
+) -> None:
+    chances = [float(probability(detection.logit)) for detection in detections]
+    rows = [f"{p!r},{d.x:.0f},{d.y:.0f}\n" for p, d in zip(chances, detections, strict=True)]
+    areas = [
+        (f"Detection {rank}: {chance:.3f}, {found.diameter_um / 1000:.2f} mm", found.outline)
+        for rank, (chance, found) in enumerate(zip(chances, detections, strict=True), start=1)
+    ]
+    contents = (
+        "".join(["probability,x,y\n", *rows]).encode(),
+        asap_xml(areas),
+        qupath_geojson(areas, slide.bounds_origin),
+        _heatmap_tiff(heatmap),
+        _png(overlay(tissue, heatmap, detections)),
+    )
+    for suffix, content in zip(SUFFIXES, contents, strict=True):
+        write_atomic(stem.with_name(stem.name + suffix), content)
+
+
+def overlay(tissue: Tissue, heatmap: Heatmap, detections: Sequence[Detection]) -> Pixels:
+    """The overview, yellow in proportion to the probability, with each detection outlined."""
+    shape = tissue.mask.shape
+    zoom = float(np.clip(max(shape), *_OVERLAY_SIDE_PX)) / max(shape)
+    height, width = (max(1, round(side * zoom)) for side in shape)
+    scale = tissue.scale / zoom
+    rows, columns = (
+        np.minimum(((np.arange(pixels) + 0.5) * scale / heatmap.cell_px).astype(int), cells - 1)
+        for pixels, cells in zip((height, width), heatmap.logits.shape, strict=True)
+    )
+    opacity = 0.6 * probability(heatmap.logits[np.ix_(rows, columns)])[..., None]
+    picture = resized(tissue.overview, width, height) * (1 - opacity) + opacity * _HEAT_RGB
+    pixels: Pixels = picture.astype(np.uint8)
+    rings = [
+        (np.asarray(polygon.exterior.coords) / scale).round().astype(np.int32)
+        for detection in detections
+        for polygon in polygons(detection.outline)
+    ]
+    cv2.polylines(pixels, rings, True, _OUTLINE_RGB, 3)
+    return pixels
+
+
+def _heatmap_tiff(heatmap: Heatmap) -> bytes:
+    """Probabilities, and NaN over glass."""
+    values = probability(heatmap.logits).astype(np.float32)
+    values[np.isinf(heatmap.logits)] = np.nan
+    file = io.BytesIO()
+    tifffile.imwrite(
+        file,
+        values,
+        photometric="minisblack",
+        compression="zlib",
+        resolution=(1e4 / (heatmap.cell_px * heatmap.mpp),) * 2,
+        resolutionunit="CENTIMETER",
+        metadata={"cell_px": heatmap.cell_px},
+    )
+    return file.getvalue()
+
+
+def _png(pixels: Pixels) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()

@@ -1,0 +1,107 @@
+"""A site's folder: its settings, its key, and what it remembers."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field
+
+from fedpath.errors import StateError
+from fedpath.files import exclusive, write_atomic
+from fedpath.messages.enrolment import Coordinator, Invitation, Role, SiteName
+from fedpath.messages.signing import PrivateKey, read_key
+from fedpath.records import Stored, read_toml, toml_string
+from fedpath_client.cohort.case import Case
+from fedpath_client.cohort.splits import SplitRecord, assign_splits, with_splits
+
+SETTINGS_FILE = "site.toml"
+KEY_FILE = "site.key"
+_MEMBERSHIP_FILE = "membership.json"
+
+_SETTINGS_TEMPLATE = """\
+# This site's own settings. The coordinator can neither read nor change them.
+# Restart `client start` after an edit.
+format = 1
+role = "{role}"  # a held-out site never trains
+manifest = {manifest}
+
+min_patients = 5  # figures that rest on fewer patients stay here
+look_budget = 20  # how many candidates a held-out site will judge
+cache_gb = 20  # disk for decoded tiles
+device = "auto"  # or "cpu", "cuda:1", ...
+precision = "mixed"  # or "full"
+# loader_workers = 4  # by default none on a CPU, and up to 8 beside a GPU
+"""
+
+
+class Settings(Stored):
+    role: Role
+    manifest: Path
+    min_patients: int = Field(5, ge=1)
+    look_budget: int = Field(20, ge=0)
+    cache_gb: float = Field(20, ge=0)
+    device: str = "auto"
+    precision: Literal["mixed", "full"] = "mixed"
+    loader_workers: int | None = Field(None, ge=0, le=64)
+
+    def workers(self, on_gpu: bool) -> int:
+        if self.loader_workers is not None:
+            return self.loader_workers
+        return min(8, (os.cpu_count() or 1) - 1) if on_gpu else 0
+
+
+class Membership(Stored):
+    name: SiteName
+    coordinator: Coordinator
+
+
+@dataclass(frozen=True)
+class Site:
+    folder: Path
+    name: str
+    coordinator: Coordinator
+    settings: Settings
+    key: PrivateKey
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / SETTINGS_FILE).is_file()
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        folder = folder.resolve()
+        if not cls.exists(folder):
+            raise StateError(
+                f"{folder} is not a site's folder. Change to the folder that `client init` made, "
+                "or name it with --dir."
+            )
+        membership = Membership.load(folder / _MEMBERSHIP_FILE)
+        settings = read_toml(Settings, folder / SETTINGS_FILE, StateError)
+        key = read_key(folder / KEY_FILE)
+        return cls(folder, membership.name, membership.coordinator, settings, key)
+
+    @classmethod
+    def create(cls, folder: Path, invitation: Invitation, manifest: Path) -> Self:
+        membership = Membership(name=invitation.site, coordinator=invitation.coordinator)
+        membership.save(folder / _MEMBERSHIP_FILE)
+        location = toml_string(str(manifest.absolute()))
+        text = _SETTINGS_TEMPLATE.format(role=invitation.role, manifest=location)
+        write_atomic(folder / SETTINGS_FILE, text.encode())
+        return cls.open(folder)
+
+    @property
+    def manifest(self) -> Path:
+        return self.folder / self.settings.manifest
+
+    def split(self, cases: list[Case]) -> list[Case]:
+        """Gives each case its split, and remembers it. At a held-out site all are test cases."""
+        if self.settings.role == "holdout":
+            return with_splits(cases, {case.patient: "test" for case in cases})
+        path = self.folder / "splits.json"
+        with exclusive(self.folder / "splits.lock", f"{path} is being written. Try again.", 60):
+            known = SplitRecord.load(path).patients if path.exists() else {}
+            splits = assign_splits(cases, known)
+            if splits != known:
+                SplitRecord(patients=splits).save(path)
+        return with_splits(cases, splits)

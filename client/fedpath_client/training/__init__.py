@@ -1,0 +1,1 @@
+"""One round of local training: draw samples, load and augment them, fine-tune."""

@@ -1,0 +1,67 @@
+"""Reading and augmenting samples, a batch at a time."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import albumentations
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from fedpath.errors import CaseError
+from fedpath.plan.schema import Augmentation
+from fedpath_client.cohort.case import Case
+from fedpath_client.modalities.interface import Modality
+from fedpath_client.training.sampling import Sample
+
+
+class Batch(NamedTuple):
+    tiles: Tensor
+    labels: Tensor
+    unreadable: list[tuple[Case, str]]
+
+
+class Batches(Dataset[Batch]):
+    """Each batch has its own seed, so it is the same whichever process makes it."""
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        modality: Modality,
+        augmentation: Augmentation,
+        batch_size: int,
+        seed: int,
+    ) -> None:
+        self._samples, self._modality, self._seed = samples, modality, seed
+        self._count = math.ceil(len(samples) / batch_size)
+        self._augment = _pipeline(augmentation)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Batch:
+        self._augment.set_random_seed(self._seed + index)
+        tiles, labels, unreadable = [], [], []
+        # Dealt like cards, so there is no small last batch to upset batch normalisation.
+        for case, x, y, tumour in self._samples[index :: self._count]:
+            try:
+                tiles.append(self._augment(image=self._modality.read_tile(case, x, y))["image"])
+                labels.append(int(tumour))
+            except CaseError as error:
+                unreadable.append((case, str(error)))
+        return Batch(torch.from_numpy(np.array(tiles)), torch.tensor(labels), unreadable)
+
+
+def _pipeline(settings: Augmentation) -> albumentations.Compose:
+    steps = []
+    if settings.flips:
+        steps.append(albumentations.D4(p=1))
+    colour = settings.model_dump(include={"brightness", "contrast", "saturation", "hue"})
+    if any(colour.values()):
+        steps.append(albumentations.ColorJitter(**colour, p=0.8))
+    if settings.blur_sigma_px:
+        sigma = (settings.blur_sigma_px / 10, settings.blur_sigma_px)
+        steps.append(albumentations.GaussianBlur(sigma_limit=sigma, p=0.5))
+    return albumentations.Compose(steps)

@@ -1,0 +1,1 @@
+"""`server demo`: five generated hospitals, from training to a prediction."""

@@ -1,0 +1,39 @@
+"""The demo from start to finish, through the same hub and commands as a real federation."""
+
+import shlex
+from pathlib import Path
+
+from fedpath.plan.loading import load_plan
+from fedpath.terminal import log
+from fedpath.verdict import Verdict
+from fedpath_server.demo.hospitals import write_hospitals
+from fedpath_server.gate.printing import print_verdict
+from fedpath_server.simulation import CLIENT, layout_of, local_federation, train_and_promote
+
+
+def run_demo(out: Path) -> Verdict:
+    log.info("Drawing slides for five hospitals in %s", out / "hospitals")
+    train, holdout = write_hospitals(out / "hospitals")
+    with local_federation(out, layout_of(train, holdout)) as local:
+        card, verdict = train_and_promote(local, load_plan("demo"))
+        print_verdict(card, verdict, promoting=True)
+        if verdict.verdict != "pass":
+            return verdict
+        site, bundle = holdout[0], out / "champion"
+        slides = sorted(site.glob("*.tif"))[:2]
+        log.info("Hospital %s pulls the champion and predicts two slides.", site.name)
+        for command in (
+            ["pull", "--dir", local.site_folder(site.name), "--out", bundle],
+            ["predict", bundle, *slides, "--out", out / "predictions"],
+        ):
+            local.children.start("predict", [*CLIENT, *command])
+            local.children.finish("predict")
+    print(
+        "\nWhere to look (these slides are drawn, so the figures say nothing of real tissue):\n"
+        f"  a metastasis found   {out / 'predictions' / slides[1].stem}.overlay.png\n"
+        f"  the calls            {out / 'predictions' / 'predictions.csv'}\n"
+        f"  the promoted model   {bundle}\n"
+        f"  each site's curves   server start --dir {shlex.quote(str(out / 'hub'))}\n"
+        f"                       then open {local.hub.settings.mlflow_uri}"
+    )
+    return verdict

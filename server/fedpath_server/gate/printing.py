@@ -1,0 +1,15 @@
+"""A verdict in words."""
+
+from fedpath.bundle import ModelCard
+from fedpath.terminal import print_table
+from fedpath.verdict import Verdict
+
+
+def print_verdict(card: ModelCard, verdict: Verdict, *, promoting: bool) -> None:
+    print()
+    print_table(("rule", "answer", ""), [(r.rule, r.answer, r.detail) for r in verdict.rulings])
+    if verdict.verdict != "pass":
+        outcome = "It is not promoted."
+    else:
+        outcome = "It is the champion." if promoting else "`server promote` releases it."
+    print(f"\nVerdict on {card.name} version {card.version}: {verdict.verdict}. {outcome}")

@@ -1,0 +1,199 @@
+"""Asking sites to do a task, and handing on their verified answers one at a time."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from fedpath.bundle import Model
+from fedpath.errors import FederationError, MessageError, StateError
+from fedpath.files import exclusive
+from fedpath.messages.replies import ADVICE, Assessment, Refusal, Reply, Update
+from fedpath.messages.signing import Signed
+from fedpath.messages.tasks import Parcel, Task, Train, Work
+from fedpath.terminal import log, progress
+from fedpath_server.hub.flower import LINK_ERRORS, Control, Node, Session, open_session
+from fedpath_server.hub.roster import Member, Roster
+from fedpath_server.hub.state import Hub
+
+_LOCK_FILE = "coordinator.lock"
+_POLL_SECONDS = (0.05, 0.5)
+_HUB_PATIENCE_SECONDS = 60
+_REMINDER_SECONDS = (5, 300)
+
+Accept = Callable[[str, Update | Assessment, Sequence[bytes]], None]
+"""Takes a site's name, result and blobs. Raises `MessageError` to reject them."""
+
+
+def online_keys(hub: Hub) -> set[str] | None:
+    """The keys of the connected sites, or None if the hub is not running."""
+    try:
+        nodes = Control(hub.superlink_file.read_text()).nodes()
+    except (FileNotFoundError, *LINK_ERRORS):
+        return None
+    return {key for key, node in nodes.items() if node.online_since}
+
+
+def is_steered(hub: Hub) -> bool:
+    """Whether a run or a gate is in progress."""
+    try:
+        with exclusive(hub.folder / _LOCK_FILE, ""):
+            return False
+    except StateError:
+        return True
+
+
+@dataclass
+class _Request:
+    """A task that one site has yet to answer."""
+
+    task: Task
+    parcel: Parcel
+    sent_to: Node | None = None
+    message_ids: list[str] = field(default_factory=list)
+
+
+class Federation:
+    def __init__(self, hub: Hub, watch: Callable[[], None]) -> None:
+        self._hub, self._roster, self._watch = hub, Roster(hub), watch
+        self._sessions = ExitStack()
+        self._session: Session | None = None
+
+    def ask(
+        self,
+        sites: Collection[str],
+        work: Work,
+        models: Sequence[Model],
+        accept: Accept,
+        deadline_minutes: float,
+        needed: int = 0,
+    ) -> dict[str, str]:
+        """Returns why, for each site that gave no accepted answer.
+
+        Waits for every site until the deadline, unless `needed` answers have become impossible.
+        """
+        specs, blobs = tuple(m.spec for m in models), [m.weights for m in models]
+        tasks = [Task(site=site, work=work, models=specs) for site in sites]
+        waiting = {t.site: _Request(t, Parcel(Signed.seal(t, self._hub.key), blobs)) for t in tasks}
+        failures: dict[str, str] = {}
+        started = time.monotonic()
+        deadline, reminder = started + 60 * deadline_minutes, started + _REMINDER_SECONDS[0]
+        pause = _POLL_SECONDS[0]
+        with progress(f"Sites that have answered ({work.kind})", len(waiting)) as advance:
+            while waiting and len(sites) - len(failures) >= needed:
+                if time.monotonic() > deadline:
+                    late = f"it did not answer within {deadline_minutes:g} minutes"
+                    return failures | dict.fromkeys(waiting, late)
+                for site, failure in self._poll(waiting, accept, deadline):
+                    del waiting[site]
+                    advance(1)
+                    if failure:
+                        log.warning("Site %s: %s.", site, failure)
+                        failures[site] = failure
+                absent = [site for site, request in waiting.items() if not request.sent_to]
+                if absent and time.monotonic() > reminder:
+                    log.info("Waiting for `client start` at: %s", ", ".join(absent))
+                    reminder = time.monotonic() + _REMINDER_SECONDS[1]
+                self._watch()
+                time.sleep(pause if waiting else 0)
+                pause = min(1.3 * pause, _POLL_SECONDS[1])
+        return failures
+
+    def _poll(
+        self, waiting: dict[str, _Request], accept: Accept, deadline: float
+    ) -> Iterator[tuple[str, str | None]]:
+        """Yields each site that is done, with why it failed if it did."""
+        session = self._connect()
+        try:
+            members, nodes = self._roster.members(), session.nodes()
+            for site, request in list(waiting.items()):
+                if site not in members:
+                    yield site, "it was revoked"
+                    continue
+                try:
+                    if _collect(session, request, members[site], accept):
+                        yield site, None
+                    else:
+                        node = nodes.get(members[site].public_key or "")
+                        _deliver(session, request, node, deadline - time.monotonic() + 60)
+                except MessageError as error:
+                    yield site, str(error)
+        except LINK_ERRORS as error:
+            log.warning("Lost the hub (%s). Reconnecting.", type(error).__name__)
+            self.disconnect()
+            for request in waiting.values():
+                request.sent_to, request.message_ids = None, []
+
+    def _connect(self) -> Session:
+        give_up = time.monotonic() + _HUB_PATIENCE_SECONDS
+        while self._session is None:
+            try:
+                superlink = self._hub.superlink_file.read_text()
+                self._session = self._sessions.enter_context(open_session(superlink))
+            except (FileNotFoundError, *LINK_ERRORS):
+                self._watch()
+                if time.monotonic() > give_up:
+                    raise _hub_is_down(self._hub) from None
+                time.sleep(1)
+        return self._session
+
+    def disconnect(self) -> None:
+        self._session = None
+        self._sessions.close()
+
+
+def _deliver(session: Session, request: _Request, node: Node | None, ttl_seconds: float) -> None:
+    """Flower never delivers a task twice, so a site that has reconnected is sent it again."""
+    if node is None or node.online_since is None:
+        request.sent_to = None
+    elif node != request.sent_to:
+        training = isinstance(request.task.work, Train)
+        request.message_ids.append(session.send(node, request.parcel, training, ttl_seconds))
+        request.sent_to = node
+
+
+def _collect(session: Session, request: _Request, member: Member, accept: Accept) -> bool:
+    for message_id in list(request.message_ids):
+        try:
+            parcel = session.receive(message_id)
+        except LookupError:
+            if message_id == request.message_ids[-1]:
+                request.sent_to = None
+            request.message_ids.remove(message_id)
+            continue
+        if parcel:
+            result = verified_result(parcel, request.task, member.public_key or "")
+            accept(request.task.site, result, parcel.blobs)
+            return True
+    return False
+
+
+def verified_result(parcel: Parcel, task: Task, site_key: str) -> Update | Assessment:
+    """Flower does not check who sent a reply, so the site's own signature has to."""
+    reply = parcel.signed.open(Reply, site_key)
+    if reply.task_sha256 != task.digest():
+        raise MessageError("its reply is for another round or task")
+    if isinstance(reply.result, Refusal):
+        raise MessageError(f"{ADVICE[reply.result.reason]} [{reply.result.reason}]")
+    return reply.result
+
+
+def _hub_is_down(hub: Hub) -> FederationError:
+    return FederationError(
+        f"The hub is not running. Run `server start --dir {hub.folder}` in another terminal, "
+        "then repeat this command."
+    )
+
+
+@contextmanager
+def open_federation(hub: Hub, watch: Callable[[], None] = lambda: None) -> Iterator[Federation]:
+    """One command at a time steers the sites. `watch` may raise to stop any waiting."""
+    if online_keys(hub) is None:
+        raise _hub_is_down(hub)
+    busy = "Another `server run`, `gate` or `promote` is using this hub. Wait for it, or stop it."
+    with exclusive(hub.folder / _LOCK_FILE, busy, wait_seconds=1):
+        federation = Federation(hub, watch)
+        try:
+            yield federation
+        finally:
+            federation.disconnect()

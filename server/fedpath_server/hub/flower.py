@@ -1,0 +1,156 @@
+"""The coordinator's side of Flower; the only module here that imports it.
+
+The coordinator acts as the ServerApp inside its own process. It keeps its own ledger, so a Flower
+run is disposable: one lasts for one command, or until the hub restarts.
+"""
+
+import io
+import logging
+import threading
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import httpx
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.common.serde import run_from_proto
+from flwr.proto import control_pb2, runtime_pb2
+from flwr.proto.fab_pb2 import Fab
+from flwr.supercore.constant import TaskType
+from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.inflatable.inflatable_utils import ObjectPushError
+from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
+from flwr.supercore.runtime import RuntimeHttpClient
+from flwr.supercore.task_identity import TaskIdentity
+from flwr.superlink.grid.http_grid import HttpGrid
+
+from fedpath.messages.signing import Signed
+from fedpath.messages.tasks import Parcel
+from fedpath_server.hub.state import LOOPBACK
+
+LINK_ERRORS = (httpx.HTTPError, ObjectPushError)
+_HEARTBEAT_SECONDS = 10
+
+# Flower needs an app bundle to start a run. This one has no code, and no site ever asks for it.
+_APP = """\
+[project]
+name = "fedpath"
+version = "1.0.0"
+[tool.flwr.app]
+publisher = "fedpath"
+[tool.flwr.app.components]
+serverapp = "fedpath:installed"
+clientapp = "fedpath:installed"
+"""
+
+
+def superlink_arguments(port: int) -> list[str]:
+    """For Python. Plain HTTP stays on loopback: the gateway ends TLS in front of it."""
+    return [
+        *("-c", "from flwr.superlink.cli import flower_superlink; flower_superlink()"),
+        *("--insecure", "--host", LOOPBACK, "--port", str(port), "--isolation", "process"),
+        *("--enable-supernode-auth", "--disable-runtime-dependency-installation"),
+    ]
+
+
+@dataclass(frozen=True)
+class Node:
+    node_id: int
+    online_since: str | None
+    """Changes when the site reconnects, which is when it may have lost a task."""
+
+
+class Control:
+    """SuperLink's list of nodes, which it keeps in memory only."""
+
+    def __init__(self, superlink: str) -> None:
+        self.client = ControlHttpClient(f"http://{superlink}")
+
+    def nodes(self) -> dict[str, Node]:
+        """By public key."""
+        return {
+            info.public_key.decode(): Node(
+                info.node_id, info.last_activated_at if info.status == "online" else None
+            )
+            for info in self.client.ListNodes(control_pb2.ListNodesRequest()).nodes_info
+        }
+
+    def register(self, name: str, public_key: str) -> None:
+        if public_key not in self.nodes():
+            request = control_pb2.RegisterNodeRequest(public_key=public_key.encode(), name=name)
+            self.client.RegisterNode(request)
+
+
+class Session:
+    """A Flower run: parcels out to nodes, and their replies back."""
+
+    def __init__(self, control: Control, grid: HttpGrid) -> None:
+        self.nodes = control.nodes
+        self._grid = grid
+
+    def send(self, node: Node, parcel: Parcel, training: bool, ttl_seconds: float) -> str:
+        blobs = {
+            str(index): Array("uint8", (len(blob),), "safetensors", blob)
+            for index, blob in enumerate(parcel.blobs)
+        }
+        content = RecordDict(
+            {"signed": ConfigRecord(parcel.signed.model_dump()), "blobs": ArrayRecord(blobs)}
+        )
+        kind = "train" if training else "evaluate"
+        message = Message(content, node.node_id, kind, ttl=ttl_seconds)
+        (message_id,) = self._grid.push_messages([message])
+        return message_id
+
+    def receive(self, message_id: str) -> Parcel | None:
+        """None while the site works. Raises `LookupError` if Flower has given the message up."""
+        for reply in self._grid.pull_messages([message_id]):
+            if reply.has_error():
+                raise LookupError(message_id)
+            header = reply.content.config_records.get("signed", ConfigRecord())
+            arrays = reply.content.array_records.get("blobs", ArrayRecord())
+            signed = Signed(body=str(header.get("body")), signature=str(header.get("signature")))
+            return Parcel(signed, [array.data for array in arrays.values()])
+        return None
+
+
+@contextmanager
+def open_session(superlink: str) -> Iterator[Session]:
+    logging.getLogger("flwr").setLevel(logging.CRITICAL)
+    control = Control(superlink)
+    app = io.BytesIO()
+    with zipfile.ZipFile(app, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("pyproject.toml"), _APP)
+    control.client.StartRun(control_pb2.StartRunRequest(fab=Fab(content=app.getvalue())))
+    with RuntimeHttpClient(f"http://{superlink}") as anonymous:
+        wanted = runtime_pb2.AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP])
+        token = anonymous.AcquireTask(wanted).token
+
+    interceptors = [RuntimeTokenHttpInterceptor(token=token)]
+    runtime = RuntimeHttpClient(f"http://{superlink}", interceptors=interceptors, timeout=120)
+    task = runtime.PullTaskInput(runtime_pb2.PullTaskInputRequest())
+    TaskIdentity.task_id = task.task_id
+    TaskIdentity.run_id = task.run.run_id
+    TaskIdentity.node_id = task.context.node_id
+    grid = HttpGrid(superlink, insecure=True, token=token)
+    # Its own client retries for ever, and interrupts this process when the hub has restarted.
+    grid._client = runtime
+    grid.set_run(run_from_proto(task.run))
+
+    stop = threading.Event()
+    heartbeats = threading.Thread(target=_send_heartbeats, args=(runtime, stop), daemon=True)
+    heartbeats.start()
+    try:
+        yield Session(control, grid)
+    finally:
+        stop.set()
+        with suppress(httpx.HTTPError):
+            control.client.StopRun(control_pb2.StopRunRequest(run_id=task.run.run_id))
+        grid.close()
+        control.client.close()
+
+
+def _send_heartbeats(runtime: RuntimeHttpClient, stop: threading.Event) -> None:
+    while not stop.wait(_HEARTBEAT_SECONDS):
+        with suppress(httpx.HTTPError):  # the main thread meets the same fault, and reports it
+            runtime.SendTaskHeartbeat(runtime_pb2.SendTaskHeartbeatRequest())

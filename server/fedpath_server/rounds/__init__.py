@@ -1,0 +1,1 @@
+"""A training run: from a base model, through rounds of federated averaging, to a candidate."""

@@ -1,0 +1,110 @@
+"""The durable record of a run, from which it resumes."""
+
+from pathlib import Path
+from statistics import fmean
+
+from fedpath.bundle import Model
+from fedpath.files import write_atomic
+from fedpath.messages.replies import Assessment, Update
+from fedpath.plan.recipe import ModelSpec
+from fedpath.plan.schema import Plan
+from fedpath.records import Record, Sha256, Stored
+from fedpath_server.hub.state import Hub
+
+
+class Round(Record):
+    number: int
+    weights_sha256: Sha256
+    seconds: float
+    updates: dict[str, Update]
+    absent: dict[str, str]
+    """Why, for each site that gave no accepted update or validation."""
+    validation: dict[str, Assessment] | None = None
+    """None between the checkpoint and the sites' answers."""
+
+    @property
+    def merit(self) -> float:
+        """The mean of every AUC and FROC that the sites reported."""
+        figures = [answer.comparison.figures[0] for answer in (self.validation or {}).values()]
+        values = [metric.value for f in figures for metric in (f.auc, f.froc) if metric]
+        return fmean(values) if values else -1.0
+
+    def summary(self, site: str) -> str:
+        parts = []
+        if update := self.updates.get(site):
+            parts += [f"loss {update.loss:.3f}"] if update.loss is not None else []
+            parts += [f"mined regions {update.mined_regions}"] if update.mined_regions else []
+        if answer := (self.validation or {}).get(site):
+            parts.append(answer.comparison.figures[0].summary())
+        if set_aside := self.set_aside(site):
+            parts.append(f"cases set aside {set_aside}")
+        return ", ".join([*parts, self.absent[site]] if site in self.absent else parts)
+
+    def set_aside(self, site: str) -> int:
+        answers = (self.updates.get(site), (self.validation or {}).get(site))
+        return sum(answer.set_aside for answer in answers if answer)
+
+
+class Run(Stored):
+    number: int
+    uid: str
+    plan: Plan
+    base: ModelSpec
+    base_training_sites: tuple[str, ...]
+    mlflow_run_id: str
+    rounds: tuple[Round, ...] = ()
+    version: int | None = None
+    """The candidate's, once the run has finished."""
+
+    @property
+    def finished_rounds(self) -> list[Round]:
+        return [entry for entry in self.rounds if entry.validation is not None]
+
+    @property
+    def best_round(self) -> Round:
+        """The later one on a tie."""
+        return max(reversed(self.finished_rounds), key=lambda entry: entry.merit)
+
+    def with_round(self, entry: Round) -> "Run":
+        return self.replace(rounds=(*self.rounds[: entry.number - 1], entry))
+
+
+class Ledger:
+    def __init__(self, hub: Hub) -> None:
+        self._root = hub.folder / "runs"
+
+    def runs(self) -> list[Run]:
+        return sorted(map(Run.load, self._root.glob("*/run.json")), key=lambda run: run.number)
+
+    def latest(self) -> Run | None:
+        """The run that was worked on last, which after a resume may not be the newest."""
+        files = self._root.glob("*/run.json")
+        newest = max(files, key=lambda file: file.stat().st_mtime_ns, default=None)
+        return Run.load(newest) if newest else None
+
+    def run(self, number: int) -> Run:
+        return Run.load(self.folder(number) / "run.json")
+
+    def folder(self, number: int) -> Path:
+        return self._root / str(number)
+
+    def save(self, run: Run) -> Run:
+        """Also drops the checkpoints other than the base, the best and the latest."""
+        run.save(self.folder(run.number) / "run.json")
+        keep = {0, len(run.rounds), run.best_round.number if run.finished_rounds else 0}
+        for entry in run.rounds:
+            if entry.number not in keep:
+                self._checkpoint(run, entry.number).unlink(missing_ok=True)
+        return run
+
+    def save_checkpoint(self, run: Run, round_number: int, model: Model) -> None:
+        write_atomic(self._checkpoint(run, round_number), model.weights)
+
+    def checkpoint(self, run: Run, round_number: int) -> Model:
+        """Round 0 is the base model."""
+        source = run.rounds[round_number - 1] if round_number else run.base
+        spec = run.base.replace(weights_sha256=source.weights_sha256)
+        return Model.read(spec, self._checkpoint(run, round_number))
+
+    def _checkpoint(self, run: Run, round_number: int) -> Path:
+        return self.folder(run.number) / f"round-{round_number}.safetensors"

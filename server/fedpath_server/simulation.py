@@ -1,0 +1,142 @@
+"""A whole federation on one machine: the same hub, and a real client process for each site."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedpath.bundle import ModelCard, write_bundle
+from fedpath.errors import ManifestError, StateError
+from fedpath.files import exclusive, write_atomic
+from fedpath.messages.enrolment import Role
+from fedpath.plan.schema import Plan
+from fedpath.records import Stored
+from fedpath.terminal import log
+from fedpath.verdict import Verdict
+from fedpath_server.hub.federation import online_keys, open_federation
+from fedpath_server.hub.roster import Roster
+from fedpath_server.hub.state import LOOPBACK, Hub, free_ports
+from fedpath_server.processes import Children
+from fedpath_server.registry import Registry
+from fedpath_server.rounds.ledger import Ledger
+
+CLIENT = ("-m", "fedpath_client")
+
+
+class Layout(Stored):
+    """Each site's role and manifest. A simulation resumes only with the same ones."""
+
+    sites: dict[str, tuple[Role, Path]]
+
+
+@dataclass(frozen=True)
+class LocalFederation:
+    out: Path
+    hub: Hub
+    children: Children
+
+    def site_folder(self, name: str) -> Path:
+        return self.out / "sites" / name
+
+
+def layout_of(train: Sequence[Path], holdout: Sequence[Path]) -> Layout:
+    sites: dict[str, tuple[Role, Path]] = {}
+    groups: dict[Role, Sequence[Path]] = {"train": train, "holdout": holdout}
+    for role, folders in groups.items():
+        for folder in folders:
+            name = re.sub(r"^\W|[^\w .-]", "_", Path(os.path.normpath(folder.absolute())).name)[:64]
+            manifest = folder.resolve() / "manifest.csv"
+            if not manifest.is_file():
+                raise ManifestError(f"{folder} has no manifest.csv. Give each site's own folder.")
+            if name in sites or manifest in [other for _, other in sites.values()]:
+                raise ManifestError(
+                    f"Site {name} is given twice. Each needs its own folder, with its own name."
+                )
+            sites[name] = role, manifest
+    return Layout(sites=sites)
+
+
+@contextmanager
+def local_federation(out: Path, layout: Layout) -> Iterator[LocalFederation]:
+    out = out.resolve()
+    record = out / "simulation.json"
+    if record.exists() and Layout.load(record) != layout:
+        raise StateError(f"{out} holds a simulation of other sites. Choose another --out.")
+    if not record.exists() and any((out / n).exists() for n in ("hub", "model", "result.json")):
+        raise StateError(f"{out} has files that a simulation would replace. Choose another --out.")
+    layout.save(record)
+    with (
+        exclusive(out / "simulation.lock", f"A simulation already runs in {out}."),
+        Children(out / "logs") as children,
+    ):
+        if not Hub.exists(out / "hub"):
+            gateway_port, mlflow_port = free_ports(2)
+            Hub.create(out / "hub", f"{LOOPBACK}:{gateway_port}", mlflow_port, None)
+        local = LocalFederation(out, Hub.open(out / "hub"), children)
+        log.info("Starting a hub and %d sites. Their logs: %s", len(layout.sites), out / "logs")
+        children.start("hub", ["-m", "fedpath_server", "start", "--dir", local.hub.folder])
+        children.wait_until(lambda: online_keys(local.hub) is not None)
+        log.info("MLflow: %s", local.hub.settings.mlflow_uri)
+        _start_sites(local, layout)
+        yield local
+
+
+def _start_sites(local: LocalFederation, layout: Layout) -> None:
+    roster = Roster(local.hub)
+    new = [name for name in layout.sites if not (local.site_folder(name) / "site.toml").exists()]
+    for name in new:
+        role, manifest = layout.sites[name]
+        invitation = local.out / "invitations" / f"{name}.json"
+        if not invitation.exists():
+            roster.invite(name, role).save(invitation, private=True)
+        options = ["--invite", invitation, "--manifest", manifest]
+        local.children.start(f"site-{name}", [*CLIENT, "init", local.site_folder(name), *options])
+    for name in new:
+        local.children.finish(f"site-{name}")
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    roles = [role for role, _ in layout.sites.values()]
+    for name, (role, _) in layout.sites.items():
+        # The sites of one role work at the same time, and threads that share a core stall.
+        threads = str(max(1, (cores or 1) // roles.count(role)))
+        limits = {"OMP_NUM_THREADS": threads, "OPENCV_FOR_THREADS_NUM": threads}
+        command = [*CLIENT, "start", "--dir", local.site_folder(name)]
+        local.children.start(f"site-{name}", command, limits)
+
+
+def train_and_promote(local: LocalFederation, plan: Plan) -> tuple[ModelCard, Verdict]:
+    """Runs the plan, promotes on a pass, and writes `model/` and `result.json`."""
+    from fedpath_server.gate.judging import Gate
+    from fedpath_server.rounds.loop import Coordinator
+    from fedpath_server.tracking import open_tracker
+
+    hub, registry = local.hub, Registry(local.hub)
+    with (
+        open_federation(hub, local.children.check) as federation,
+        open_tracker(hub.settings.mlflow_uri) as tracker,
+    ):
+        run = Coordinator(hub, federation, tracker).run(plan)
+        verdict = Gate(hub, federation, tracker).promote(registry.find(plan.name, run.version))
+    card = registry.find(plan.name, run.version)
+    write_bundle(local.out / "model", card, registry.model(card))
+    result = simulation_result(hub, card, verdict)
+    write_atomic(local.out / "result.json", json.dumps(result, indent=1).encode())
+    return card, verdict
+
+
+def simulation_result(hub: Hub, card: ModelCard, verdict: Verdict) -> dict[str, object]:
+    """Training sites show the best round's validation, and have no incumbent."""
+    result = verdict.model_dump(mode="json")
+    validation = Ledger(hub).run(card.lineage.run).best_round.validation or {}
+    figures = result["sites"] | {
+        site: {"candidate": answer.comparison.figures[0].model_dump(mode="json")}
+        for site, answer in validation.items()
+    }
+    result["sites"] = {
+        site: {"role": member.role, "candidate": None, "incumbent": None, **figures.get(site, {})}
+        for site, member in Roster(hub).members().items()
+    }
+    return {"name": card.name, "version": card.version, "round": card.lineage.round, **result}

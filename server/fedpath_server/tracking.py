@@ -1,0 +1,136 @@
+"""MLflow: each run's plan and curves, and the registered models. Only this module imports it."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from statistics import fmean
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+
+from fedpath.bundle import CARD_FILE, ModelCard
+from fedpath.errors import FederationError
+from fedpath.metrics.figures import Figures
+from fedpath.plan.schema import Plan
+from fedpath.verdict import Verdict
+from fedpath_server.rounds.ledger import Round, Run
+
+CHAMPION_ALIAS = "champion"
+_ENVIRONMENT = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+
+class Tracker:
+    def __init__(self, client: MlflowClient) -> None:
+        self._client = client
+
+    def begin(self, plan: Plan, number: int) -> str:
+        if experiment := self._client.get_experiment_by_name(plan.name):
+            experiment_id = experiment.experiment_id
+        else:
+            # Without the tag, the UI opens an experiment on its pages for language models.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            experiment_id = self._client.create_experiment(plan.name, tags=kind)
+        run = self._client.create_run(experiment_id, run_name=f"{plan.name} run {number}")
+        run_id: str = run.info.run_id
+        settings = plan.model_dump(mode="json")
+        self._client.log_batch(run_id, params=list(_flattened(settings)))
+        self._client.log_dict(run_id, settings, "plan.json")
+        return run_id
+
+    @contextmanager
+    def running(self, run: Run) -> Iterator[None]:
+        self._client.update_run(run.mlflow_run_id, status="RUNNING")
+        try:
+            yield
+        except BaseException as error:
+            status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
+            with suppress(MlflowException):
+                self._client.set_terminated(run.mlflow_run_id, status)
+            raise
+        self._client.set_terminated(run.mlflow_run_id)
+
+    def log_round(self, run: Run, entry: Round) -> None:
+        """Named METRIC/SITE, which the UI groups into one section for each metric."""
+        values: dict[str, float | None] = {"round_seconds": entry.seconds}
+        for site, update in entry.updates.items():
+            values[f"loss/{site}"] = update.loss
+            values[f"set_aside/{site}"] = entry.set_aside(site) or None
+            if run.plan.mining.enabled:
+                values[f"mined_regions/{site}"] = update.mined_regions
+        figures = {site: a.comparison.figures[0] for site, a in (entry.validation or {}).items()}
+        self._log(run, values | _metric_values("", figures), entry.number)
+        for site, why in entry.absent.items():
+            self._client.set_tag(run.mlflow_run_id, f"absent/round {entry.number}/{site}", why)
+
+    def register(self, run: Run) -> int:
+        """The run's model version, made if this is the first call."""
+        name, run_id = run.plan.name, run.mlflow_run_id
+        try:
+            self._client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        if earlier := self._client.search_model_versions(f"run_id = '{run_id}'"):
+            return int(earlier[0].version)
+        source = f"{self._client.get_run(run_id).info.artifact_uri}/model"
+        tags = {"round": run.best_round.number, "weights_sha256": run.best_round.weights_sha256}
+        return int(self._client.create_model_version(name, source, run_id, tags).version)
+
+    def log_bundle(self, run: Run, folder: Path) -> None:
+        self._client.log_artifacts(run.mlflow_run_id, str(folder), "model")
+
+    def log_verdict(self, run: Run, verdict: Verdict, bundle: Path) -> None:
+        candidate = {site: evidence.candidate for site, evidence in verdict.sites.items()}
+        incumbent = {site: evidence.incumbent for site, evidence in verdict.sites.items()}
+        values = _metric_values("held_out_", candidate) | _metric_values("incumbent_", incumbent)
+        self._log(run, values, run.best_round.number)
+        self._client.log_artifact(run.mlflow_run_id, str(bundle / CARD_FILE), "model")
+        self._client.set_tag(run.mlflow_run_id, "gate", verdict.verdict)
+        self._client.set_model_version_tag(run.plan.name, str(run.version), "gate", verdict.verdict)
+
+    def set_champion(self, card: ModelCard) -> None:
+        self._client.set_registered_model_alias(card.name, CHAMPION_ALIAS, str(card.version))
+
+    def _log(self, run: Run, values: Mapping[str, float | None], step: int) -> None:
+        now = int(time.time() * 1000)
+        metrics = [Metric(key, v, now, step) for key, v in values.items() if v is not None]
+        self._client.log_batch(run.mlflow_run_id, metrics)
+
+
+def _metric_values(prefix: str, sites: Mapping[str, Figures]) -> dict[str, float | None]:
+    values: dict[str, float | None] = {}
+    for name in ("auc", "froc"):
+        found = {site: m.value for site, figures in sites.items() if (m := figures.metric(name))}
+        values |= {f"{prefix}{name}/{site}": value for site, value in found.items()}
+        values[f"{prefix}mean_{name}"] = fmean(found.values()) if found else None
+    return values
+
+
+def _flattened(settings: Mapping[str, object], prefix: str = "") -> Iterator[Param]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield Param(f"{prefix}{key}", str(value))
+
+
+@contextmanager
+def open_tracker(uri: str) -> Iterator[Tracker]:
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    try:
+        yield Tracker(MlflowClient(uri, uri))
+    except MlflowException as error:
+        raise FederationError(
+            f"MLflow failed: {error.message:.400}\n"
+            "Check that it is running, then repeat this command. No finished round is lost."
+        ) from None

@@ -1,0 +1,68 @@
+"""Reading small text files, writing atomically, and keeping a folder to one process."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fedpath.errors import FedpathError, StateError
+
+
+def read_bytes(path: Path, error: type[FedpathError], limit_mb: int) -> bytes:
+    try:
+        if path.stat().st_size > limit_mb << 20:
+            raise error(f"{path} is over the limit of {limit_mb} MB. Is it the right file?")
+        return path.read_bytes()
+    except OSError as cause:
+        raise error(f"{path} cannot be read: {cause.strerror}. Check the path.") from None
+
+
+def read_text(path: Path, error: type[FedpathError], limit_mb: int) -> str:
+    try:
+        return read_bytes(path, error, limit_mb).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise error(
+            f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as "CSV UTF-8").'
+        ) from None
+
+
+def write_atomic(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:
+    """A reader, or a restart after a crash, finds the old content or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600 if private else 0o666)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def fingerprint(path: Path) -> str:
+    """Changes when the file is replaced, even under its old name and date."""
+    try:
+        status = path.stat()
+    except OSError:
+        return f"{path}|unreadable"
+    return f"{path}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
+
+
+@contextmanager
+def exclusive(lock_file: Path, busy: str, wait_seconds: float = 0) -> Iterator[None]:
+    """Holds a lock that the system frees when the process dies; `busy` explains a clash."""
+    lock = FileLock(lock_file)
+    try:
+        lock.acquire(timeout=wait_seconds)
+    except Timeout:
+        raise StateError(busy) from None
+    try:
+        yield
+    finally:
+        lock.release()

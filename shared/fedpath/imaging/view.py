@@ -1,0 +1,92 @@
+"""A slide as a recipe sees it. Training, evaluation and prediction all read through this."""
+
+import math
+
+import numpy as np
+
+from fedpath.arrays import Pixels
+from fedpath.errors import ImageError
+from fedpath.imaging.cache import BLOCK_PX, TileCache
+from fedpath.imaging.pixels import GLASS, equalised, resized
+from fedpath.imaging.slide import MPP_TOLERANCE, Slide
+from fedpath.plan.recipe import Clahe
+
+MAX_ENLARGEMENT = 1.5
+_MAX_READ_PX = 2048
+
+
+class SlideView:
+    """An endless image at a chosen resolution, with glass all around the slide.
+
+    Resampling and CLAHE work on grids anchored to the slide, so a pixel has one value whichever
+    window it is read in.
+    """
+
+    def __init__(
+        self, slide: Slide, mpp: float, clahe: Clahe | None = None, cache: TileCache | None = None
+    ) -> None:
+        wanted = mpp / slide.mpp
+        if wanted * MAX_ENLARGEMENT < 1:
+            raise ImageError(
+                f"{slide.path} has {slide.mpp:g} µm/px, too coarse for a model that needs "
+                f"{mpp:g}. Scan it finer, or correct the manifest's `mpp` column."
+            )
+        fine_enough = np.flatnonzero(np.array(slide.downsamples) <= wanted * (1 + MPP_TOLERANCE))
+        self._level = int(fine_enough.max(initial=0))
+        downsample = slide.downsamples[self._level]
+        ratio = wanted / downsample
+        self._ratio = 1.0 if abs(ratio - 1) <= MPP_TOLERANCE else ratio
+        self._block_px = min(BLOCK_PX, int(_MAX_READ_PX / self._ratio))
+        self._clahe = clahe
+        self._cache = cache
+        self.slide = slide
+        self.scale = downsample * self._ratio
+        """Level-0 pixels per pixel of this view."""
+        self.width = math.ceil(slide.width / self.scale)
+        self.height = math.ceil(slide.height / self.scale)
+
+    def read(self, x: int, y: int, width: int, height: int) -> Pixels:
+        if self._clahe is None:
+            return self._assemble(x, y, width, height)
+        # A pixel depends on the CLAHE cells whose centres surround it.
+        cell = self._clahe.cell_px
+        left, top = ((start - cell // 2) // cell * cell for start in (x, y))
+        right, bottom = (math.ceil(end / cell + 0.5) * cell for end in (x + width, y + height))
+        whole = equalised(self._assemble(left, top, right - left, bottom - top), self._clahe)
+        return whole[y - top : y - top + height, x - left : x - left + width]
+
+    def _assemble(self, x: int, y: int, width: int, height: int) -> Pixels:
+        window = np.full((height, width, 3), GLASS, np.uint8)
+        for row, window_rows, block_rows in self._spans(y, height, self.height):
+            for column, window_columns, block_columns in self._spans(x, width, self.width):
+                block = self._block(row, column)
+                window[window_rows, window_columns] = block[block_rows, block_columns]
+        return window
+
+    def _spans(self, start: int, length: int, limit: int) -> list[tuple[int, slice, slice]]:
+        """Along one axis: each block touched, and its part in the window and in the block."""
+        side, stop = self._block_px, min(start + length, limit)
+        spans = []
+        for index in range(max(start, 0) // side, math.ceil(stop / side)):
+            origin = index * side
+            low, high = max(start, origin), min(stop, origin + side)
+            if low < high:
+                spans.append(
+                    (index, slice(low - start, high - start), slice(low - origin, high - origin))
+                )
+        return spans
+
+    def _block(self, row: int, column: int) -> Pixels:
+        side = self._block_px
+
+        def decode() -> Pixels:
+            left, top, right, bottom = (
+                round(edge * side * self._ratio) for edge in (column, row, column + 1, row + 1)
+            )
+            source = self.slide.read(self._level, left, top, right - left, bottom - top)
+            return resized(source, side, side)
+
+        if self._cache is None:
+            return decode()
+        key = f"{self.slide.fingerprint}|{self.scale!r}|{row}|{column}"
+        return self._cache.fetch(key, side, decode)

@@ -1,0 +1,51 @@
+"""Where and at what precision a network runs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from fedpath.errors import StateError
+from fedpath.plan.recipe import Normalisation
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+    """The type that autocast computes in; weights stay float32."""
+
+    @classmethod
+    def choose(cls, device: str = "auto", mixed_precision: bool = True) -> Self:
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        if ("cuda:0" if device == "cuda" else device) not in present:
+            raise StateError(f"Device {device!r} is not present. Use auto, {', '.join(present)}.")
+        chosen = torch.device(device)
+        return cls(chosen, _native_half_type(chosen) if mixed_precision else torch.float32)
+
+    def place(self, network: nn.Module) -> nn.Module:
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def inputs(self, images: Tensor, normalisation: Normalisation) -> Tensor:
+        """From batch x height x width x RGB bytes, which is already the channels-last layout."""
+        mean, std = torch.tensor([normalisation.mean, normalisation.std], device=self.device) * 255
+        pixels = images.to(self.device, non_blocking=True).float()
+        return pixels.sub_(mean).div_(std).permute(0, 3, 1, 2)
+
+    def __str__(self) -> str:
+        return f"{self.device}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def _native_half_type(device: torch.device) -> torch.dtype:
+    """Emulated bfloat16 is slower than float32, so only real support counts."""
+    if device.type == "cuda":
+        generation, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if generation >= 8 else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

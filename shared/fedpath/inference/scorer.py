@@ -1,0 +1,62 @@
+"""A model, loaded and ready to score pixels."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpath.arrays import Floats, Pixels
+from fedpath.bundle import Model
+from fedpath.errors import BundleError
+from fedpath.inference.hardware import Hardware
+from fedpath.models.building import load_network
+from fedpath.models.unpadded import UnpaddedNetwork
+from fedpath.plan.recipe import UNPADDED_GEOMETRY
+
+_BATCH_PIXELS = {"cpu": 128 * 96 * 96, "cuda": 256 * 224 * 224}
+
+
+class Scorer:
+    def __init__(self, model: Model, hardware: Hardware) -> None:
+        self.spec = spec = model.spec
+        self.batch_size = max(1, _BATCH_PIXELS[hardware.device.type] // spec.recipe.tile_px**2)
+        self._hardware = hardware
+        self._network = hardware.place(load_network(model)).eval()
+
+    @property
+    def is_unpadded(self) -> bool:
+        return isinstance(self._network, UnpaddedNetwork)
+
+    @torch.inference_mode()
+    def tiles(self, tiles: Pixels) -> Floats:
+        """One logit for each tile of a batch."""
+        with self._hardware.autocast():
+            return _margins(self._network(self._inputs(tiles)))
+
+    @torch.inference_mode()
+    def region(self, region: Pixels) -> Floats:
+        """In one pass, the logit of each tile that lies in the region at the recipe's stride."""
+        if not isinstance(self._network, UnpaddedNetwork):
+            raise TypeError(f"{self.spec.architecture} pads, so it must run tile by tile")
+        step = self.spec.recipe.stride_px // UNPADDED_GEOMETRY[self.spec.architecture][1]
+        with self._hardware.autocast():
+            logits: Floats = _margins(self._network.dense(self._inputs(region[None]), step))[0]
+        return logits
+
+    def _inputs(self, images: Pixels) -> Tensor:
+        batch = torch.from_numpy(np.ascontiguousarray(images))
+        return self._hardware.inputs(batch, self.spec.normalisation)
+
+
+def _margins(logits: Tensor) -> Floats:
+    margins = (logits[:, 1].float() - logits[:, 0].float()).cpu().numpy()
+    # NaN is below every threshold, so it would pass for a negative.
+    if not np.isfinite(margins).all():
+        raise BundleError(
+            "The model's output is not a number. Its weights are broken, "
+            "or it overflows in mixed precision and needs full precision."
+        )
+    return margins
+
+
+def probability(logit: float | Floats) -> Floats:
+    return np.exp(-np.logaddexp(0.0, -np.asarray(logit, np.float64)))

@@ -1,0 +1,1 @@
+"""Everything that passes between a site and the coordinator."""

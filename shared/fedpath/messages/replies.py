@@ -1,0 +1,62 @@
+"""All that a site may send in answer to a task. No field here holds free text."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt
+
+from fedpath.metrics.figures import Comparison
+from fedpath.records import Record, Sha256
+
+
+class Reason(StrEnum):
+    WRONG_ROLE = "wrong-role"
+    BAD_TASK = "bad-task"
+    BAD_MANIFEST = "bad-manifest"
+    FEW_PATIENTS = "few-patients"
+    NO_SAMPLES = "no-samples"
+    BAD_MODEL = "bad-model"
+    LOOKS_SPENT = "looks-spent"
+    SITE_ERROR = "site-error"
+
+
+ADVICE = {
+    Reason.WRONG_ROLE: "its role does not allow this task",
+    Reason.BAD_TASK: "it could not verify the task; both sides need the same fedpath version",
+    Reason.BAD_MANIFEST: "its manifest cannot be read; its admin finds the rows in its log",
+    Reason.FEW_PATIENTS: "it has fewer usable training patients than its own minimum",
+    Reason.NO_SAMPLES: "its readable cases do not give both classes; does the plan's recipe fit?",
+    Reason.BAD_MODEL: "it cannot build or run the model; compare the timm versions",
+    Reason.LOOKS_SPENT: "its budget of looks is spent; its admin may raise `look_budget`",
+    Reason.SITE_ERROR: "it met an error; its admin finds the cause in its log",
+}
+
+
+class Refusal(Record):
+    kind: Literal["refusal"] = "refusal"
+    reason: Reason
+
+
+class Update(Record):
+    kind: Literal["update"] = "update"
+    weights_sha256: Sha256
+    tiles: NonNegativeInt
+    loss: float | None
+    """None if it was not finite."""
+    mined_regions: NonNegativeInt
+    set_aside: NonNegativeInt
+
+
+class Assessment(Record):
+    kind: Literal["assessment"] = "assessment"
+    comparison: Comparison
+    set_aside: NonNegativeInt
+
+
+Result = Refusal | Update | Assessment
+
+
+class Reply(Record):
+    task_sha256: Sha256
+    """Binds the reply to one site, run, round and set of weights."""
+    result: Result = Field(discriminator="kind")

@@ -1,0 +1,53 @@
+"""What the coordinator may ask of a site. A task is data; a site runs only installed code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from fedpath.messages.enrolment import SiteName
+from fedpath.messages.signing import Signed
+from fedpath.plan.recipe import ModelSpec
+from fedpath.plan.schema import Evaluation, Mining, Training
+from fedpath.records import Record
+
+
+class Train(Record):
+    kind: Literal["train"] = "train"
+    run: str = Field(pattern=r"^[0-9a-f]{32}$")
+    round: int = Field(ge=1)
+    seed: int = Field(ge=0)
+    training: Training
+    mining: Mining
+
+
+class Validate(Record):
+    """Score a round's model on a training site's validation split."""
+
+    kind: Literal["validate"] = "validate"
+    evaluation: Evaluation
+
+
+class Compare(Record):
+    """Score a candidate, which comes first, and its rivals at a held-out site."""
+
+    kind: Literal["compare"] = "compare"
+    evaluation: Evaluation
+
+
+Work = Train | Validate | Compare
+
+
+class Task(Record):
+    site: SiteName
+    work: Work = Field(discriminator="kind")
+    models: tuple[ModelSpec, ...] = Field(min_length=1, max_length=3)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """One Flower message: a signed task or reply, and the safetensors blobs whose hashes it has."""
+
+    signed: Signed
+    blobs: Sequence[bytes] = ()

@@ -1,0 +1,5 @@
+"""AUC and FROC, with intervals from resampling patients.
+
+A statistic takes a matrix of weights, one row per resample and one column per case, so that
+thousands of resamples are a few array operations.
+"""

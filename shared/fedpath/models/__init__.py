@@ -1,0 +1,1 @@
+"""Networks that give two logits, normal and tumour, and their weights."""

@@ -1,0 +1,1 @@
+"""A plan: everything about a training run and its gate, as data."""

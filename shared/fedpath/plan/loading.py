@@ -1,0 +1,38 @@
+"""Finding a plan by its file or by the name of a preset."""
+
+from pathlib import Path
+
+from fedpath.errors import PlanError
+from fedpath.plan.schema import Plan
+from fedpath.records import read_toml
+
+_PRESETS = Path(__file__).with_name("presets")
+_NAMED_BASES = ("pretrained", "random", "champion")
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def plan_file(source: str) -> Path:
+    if Path(source).is_file():
+        return Path(source)
+    if source in preset_names():
+        return _PRESETS / f"{source}.toml"
+    raise PlanError(
+        f"{source!r} is neither a plan file nor a preset. Presets: {', '.join(preset_names())}."
+    )
+
+
+def load_plan(source: str) -> Plan:
+    path = plan_file(source)
+    plan = read_toml(Plan, path, PlanError)
+    if plan.model.base in _NAMED_BASES:
+        return plan
+    weights = (path.parent / plan.model.base).resolve()
+    if not weights.is_file():
+        raise PlanError(
+            f"{path}: model.base = {plan.model.base!r} is not a file. "
+            f"Give a safetensors file, or one of: {', '.join(_NAMED_BASES)}."
+        )
+    return plan.replace(model=plan.model.replace(base=str(weights)))

@@ -1,0 +1,84 @@
+"""How pixels reach a model and how its output is read. These travel with the weights."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from fedpath.records import Record, Sha256
+
+MetricName = Literal["auc", "froc"]
+
+UNPADDED_GEOMETRY = {"densenet-valid": (279, 16), "patch-cnn": (96, 8)}
+"""Tile side and own stride, in pixels, of the networks that can run over a whole region."""
+
+# The pattern shuts out timm's `hf-hub:` and `local-dir:` sources, which a site must not open.
+Architecture = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$")]
+
+
+class Clahe(Record):
+    clip_limit: float = Field(2.0, gt=0, le=256)
+    cell_px: Literal[16, 32, 64, 128, 256] = 64
+    """A power of two keeps OpenCV's interpolation exact, wherever a window starts."""
+
+
+class Recipe(Record):
+    modality: Literal["slide", "patch"]
+    mpp: float = Field(ge=0.1, le=20)
+    """Micrometres per pixel at which the model sees tissue."""
+    tile_px: int = Field(ge=16, le=2048)
+    stride_px: int = Field(ge=1)
+    """Distance between heatmap cells."""
+    clahe: Clahe | None = None
+
+    @property
+    def metrics(self) -> tuple[MetricName, ...]:
+        """Those by which such a model is judged."""
+        return ("auc", "froc") if self.modality == "slide" else ("auc",)
+
+    @model_validator(mode="after")
+    def _covers_the_slide(self) -> Self:
+        if self.stride_px > self.tile_px:
+            raise ValueError(
+                f"stride_px {self.stride_px} would skip tissue between tiles; "
+                f"use at most tile_px, {self.tile_px}"
+            )
+        return self
+
+
+class Normalisation(Record):
+    """Applied to RGB values from 0 to 1."""
+
+    mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.25, 0.25, 0.25)
+
+
+class Thresholds(Record):
+    probability: float = Field(0.5, gt=0, lt=1)
+    """Heatmap cells, and patches, at or above this are called tumour."""
+    min_diameter_um: float = Field(200, ge=0)
+    """Smaller regions are taken for isolated tumour cells and dropped."""
+
+
+class ModelSpec(Record):
+    """With the weights that it names, all that is needed to predict."""
+
+    architecture: Architecture
+    recipe: Recipe
+    normalisation: Normalisation
+    thresholds: Thresholds
+    weights_sha256: Sha256
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        check_geometry(self.architecture, self.recipe)
+        return self
+
+
+def check_geometry(architecture: str, recipe: Recipe) -> None:
+    if architecture in UNPADDED_GEOMETRY:
+        tile_px, stride_px = UNPADDED_GEOMETRY[architecture]
+        if recipe.tile_px != tile_px or recipe.stride_px % stride_px:
+            raise ValueError(
+                f"{architecture} needs recipe.tile_px = {tile_px} and a recipe.stride_px that is "
+                f"a multiple of {stride_px}, not {recipe.tile_px} and {recipe.stride_px}"
+            )
