@@ -29,7 +29,6 @@ from fedpath.files import write_atomic
 from fedpath.messages.signing import Signed, public_pem
 from fedpath.messages.tasks import Parcel
 from fedpath.terminal import log
-from fedpath_client.agent.gateway import trusting_only
 from fedpath_client.site import Site
 
 _HEARTBEAT_SECONDS = 10
@@ -93,7 +92,7 @@ def _connected(site: Site) -> Iterator[tuple[FleetHttpClient, Node]]:
     with FleetHttpClient(
         f"https://{site.coordinator.address}",
         interceptors=[NodeAuthHttpInterceptor(site.key, site.key.public_key())],
-        verify=trusting_only(site.coordinator),
+        verify=site.coordinator.trust(),
         timeout=60,
     ) as fleet:
 

@@ -1,6 +1,5 @@
 """A site's direct calls to the hub's gateway: enrolling, and pulling the champion."""
 
-import ssl
 import time
 from base64 import b64encode
 from pathlib import Path
@@ -22,13 +21,6 @@ from fedpath.messages.enrolment import (
 from fedpath.messages.signing import Signed, create_key, parse, public_pem, read_key
 from fedpath.records import Record, validated
 from fedpath_client.site import KEY_FILE, Site
-
-
-def trusting_only(coordinator: Coordinator) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.load_verify_locations(cadata=coordinator.certificate_authority)
-    return context
 
 
 def enrol(folder: Path, invitation: Invitation, manifest: Path) -> Site:
@@ -64,7 +56,7 @@ def _post(coordinator: Coordinator, path: str, body: Record, headers: dict[str, 
             f"https://{coordinator.address}{path}",
             content=body.model_dump_json(),
             headers=headers,
-            verify=trusting_only(coordinator),
+            verify=coordinator.trust(),
             timeout=60,
         )
     except (httpx.HTTPError, httpx.InvalidURL) as cause:

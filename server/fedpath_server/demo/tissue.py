@@ -30,10 +30,10 @@ class _Cells:
 
 
 _LYMPHOCYTES = _Cells(5.0, (1.2, 1.8), (0.9, 1.3), 0.35)
-_TUMOUR = _Cells(11.0, (3.2, 5.2), (0.8, 1.3), 0.75)
+_TUMOUR = _Cells(11.0, (3.2, 5.2), (0.6, 1.0), 0.6)
 # The look-alikes: a germinal centre has large nuclei too, and histiocytes as much cytoplasm.
 _GERMINAL_CENTRE = _Cells(8.0, (2.2, 3.4), (0.5, 0.9), 0.3)
-_HISTIOCYTES = _Cells(11.0, (1.6, 2.6), (0.5, 0.9), 0.75)
+_HISTIOCYTES = _Cells(11.0, (1.6, 2.6), (0.6, 1.0), 0.6)
 
 
 def draw_node(

@@ -1,4 +1,4 @@
-"""The federation's own certificate authority, and the gateway's certificate."""
+"""The federation's own certificate authority, and the certificates of the hub's services."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta
@@ -13,8 +13,7 @@ from fedpath.files import write_atomic
 from fedpath.messages.signing import PrivateKey, create_key, read_key
 
 AUTHORITY_FILE = "authority.pem"
-_AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedpath federation")])
-_GATEWAY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedpath gateway")])
+_AUTHORITY = "federation"
 
 
 def create_authority(keys: Path) -> None:
@@ -25,15 +24,15 @@ def create_authority(keys: Path) -> None:
     _sign(draft, key, keys / AUTHORITY_FILE)
 
 
-def issue_gateway_certificate(keys: Path, host: str) -> tuple[Path, Path]:
+def issue_certificate(keys: Path, service: str, host: str) -> tuple[Path, Path]:
     """The files of a new certificate and its key. Sites trust the authority, so it may change."""
-    key_file, certificate_file = keys / "gateway.key", keys / "gateway.pem"
+    key_file, certificate_file = keys / f"{service}.key", keys / f"{service}.pem"
     try:
         name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
         name = x509.DNSName(host)
     draft = (
-        _draft(_GATEWAY, create_key(key_file), days=2 * 365)
+        _draft(service, create_key(key_file), days=2 * 365)
         .add_extension(x509.SubjectAlternativeName([name]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
@@ -41,16 +40,20 @@ def issue_gateway_certificate(keys: Path, host: str) -> tuple[Path, Path]:
     return certificate_file, key_file
 
 
-def _draft(subject: x509.Name, key: PrivateKey, days: int) -> x509.CertificateBuilder:
+def _draft(subject: str, key: PrivateKey, days: int) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return x509.CertificateBuilder(
-        issuer_name=_AUTHORITY,
-        subject_name=subject,
+        issuer_name=_name(_AUTHORITY),
+        subject_name=_name(subject),
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
         not_valid_before=now - timedelta(days=1),
         not_valid_after=now + timedelta(days=days),
     )
+
+
+def _name(subject: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"fedpath {subject}")])
 
 
 def _sign(draft: x509.CertificateBuilder, authority: PrivateKey, path: Path) -> None:

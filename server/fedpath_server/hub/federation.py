@@ -28,7 +28,7 @@ Accept = Callable[[str, Update | Assessment, Sequence[bytes]], None]
 def online_keys(hub: Hub) -> set[str] | None:
     """The keys of the connected sites, or None if the hub is not running."""
     try:
-        nodes = Control(hub.superlink_file.read_text()).nodes()
+        nodes = Control(hub.superlink_file.read_text(), hub.coordinator.trust()).nodes()
     except (FileNotFoundError, *LINK_ERRORS):
         return None
     return {key for key, node in nodes.items() if node.online_since}
@@ -128,8 +128,11 @@ class Federation:
         give_up = time.monotonic() + _HUB_PATIENCE_SECONDS
         while self._session is None:
             try:
-                superlink = self._hub.superlink_file.read_text()
-                self._session = self._sessions.enter_context(open_session(superlink))
+                superlink, trust = (
+                    self._hub.superlink_file.read_text(),
+                    self._hub.coordinator.trust(),
+                )
+                self._session = self._sessions.enter_context(open_session(superlink, trust))
             except (FileNotFoundError, *LINK_ERRORS):
                 self._watch()
                 if time.monotonic() > give_up:

@@ -6,11 +6,13 @@ run is disposable: one lasts for one command, or until the hub restarts.
 
 import io
 import logging
+import ssl
 import threading
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
@@ -45,11 +47,12 @@ clientapp = "fedpath:installed"
 """
 
 
-def superlink_arguments(port: int) -> list[str]:
-    """For Python. Plain HTTP stays on loopback: the gateway ends TLS in front of it."""
+def superlink_arguments(port: int, certificate: Path, key: Path, authority: Path) -> list[object]:
+    """For Python. SuperLink stays on loopback, because its Control API has no authentication."""
     return [
         *("-c", "from flwr.superlink.cli import flower_superlink; flower_superlink()"),
-        *("--insecure", "--host", LOOPBACK, "--port", str(port), "--isolation", "process"),
+        *("--host", LOOPBACK, "--port", port, "--isolation", "process"),
+        *("--ssl-certfile", certificate, "--ssl-keyfile", key, "--ssl-ca-certfile", authority),
         *("--enable-supernode-auth", "--disable-runtime-dependency-installation"),
     ]
 
@@ -64,8 +67,8 @@ class Node:
 class Control:
     """SuperLink's list of nodes, which it keeps in memory only."""
 
-    def __init__(self, superlink: str) -> None:
-        self.client = ControlHttpClient(f"http://{superlink}")
+    def __init__(self, superlink: str, trust: ssl.SSLContext) -> None:
+        self.client = ControlHttpClient(superlink, verify=trust)
 
     def nodes(self) -> dict[str, Node]:
         """By public key."""
@@ -115,24 +118,24 @@ class Session:
 
 
 @contextmanager
-def open_session(superlink: str) -> Iterator[Session]:
+def open_session(superlink: str, trust: ssl.SSLContext) -> Iterator[Session]:
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
-    control = Control(superlink)
+    control = Control(superlink, trust)
     app = io.BytesIO()
     with zipfile.ZipFile(app, "w") as archive:
         archive.writestr(zipfile.ZipInfo("pyproject.toml"), _APP)
     control.client.StartRun(control_pb2.StartRunRequest(fab=Fab(content=app.getvalue())))
-    with RuntimeHttpClient(f"http://{superlink}") as anonymous:
+    with RuntimeHttpClient(superlink, verify=trust) as anonymous:
         wanted = runtime_pb2.AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP])
         token = anonymous.AcquireTask(wanted).token
 
     interceptors = [RuntimeTokenHttpInterceptor(token=token)]
-    runtime = RuntimeHttpClient(f"http://{superlink}", interceptors=interceptors, timeout=120)
+    runtime = RuntimeHttpClient(superlink, verify=trust, interceptors=interceptors, timeout=120)
     task = runtime.PullTaskInput(runtime_pb2.PullTaskInputRequest())
     TaskIdentity.task_id = task.task_id
     TaskIdentity.run_id = task.run.run_id
     TaskIdentity.node_id = task.context.node_id
-    grid = HttpGrid(superlink, insecure=True, token=token)
+    grid = HttpGrid(superlink, token=token)
     # Its own client retries for ever, and interrupts this process when the hub has restarted.
     grid._client = runtime
     grid.set_run(run_from_proto(task.run))

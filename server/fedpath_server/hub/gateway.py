@@ -48,7 +48,9 @@ class Gateway:
     def __init__(self, hub: Hub, superlink: str, register: Callable[[str, str], None]) -> None:
         self._hub, self._roster, self._registry = hub, Roster(hub), Registry(hub)
         self._register = register
-        self._superlink = httpx.AsyncClient(base_url=f"http://{superlink}", timeout=120)
+        self._superlink = httpx.AsyncClient(
+            base_url=superlink, verify=hub.coordinator.trust(), timeout=120
+        )
         handlers = {
             ENROL_PATH: self._enrol,
             CHAMPION_PATH: self._champion_card,

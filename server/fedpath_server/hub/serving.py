@@ -13,7 +13,7 @@ import uvicorn
 from fedpath.errors import StateError
 from fedpath.files import exclusive, write_atomic
 from fedpath.terminal import log
-from fedpath_server.hub.certificates import issue_gateway_certificate
+from fedpath_server.hub.certificates import AUTHORITY_FILE, issue_certificate
 from fedpath_server.hub.flower import Control, superlink_arguments
 from fedpath_server.hub.gateway import Gateway
 from fedpath_server.hub.roster import Roster
@@ -38,9 +38,10 @@ def serve(hub: Hub) -> None:
             children.start("mlflow", _mlflow_arguments(hub), _MLFLOW_ENVIRONMENT, hub.folder)
         (port,) = free_ports(1)
         home = {"FLWR_HOME": str(hub.folder / "flower")}
-        children.start("superlink", superlink_arguments(port), home)
-        superlink = f"{LOOPBACK}:{port}"
-        control = Control(superlink)
+        tls_files = (*issue_certificate(hub.keys, "superlink", LOOPBACK), hub.keys / AUTHORITY_FILE)
+        children.start("superlink", superlink_arguments(port, *tls_files), home)
+        superlink = f"https://{LOOPBACK}:{port}"
+        control = Control(superlink, hub.coordinator.trust())
         children.wait_until(lambda: _answers(control.nodes))
         for name, member in Roster(hub).members().items():
             if member.public_key:
@@ -98,7 +99,7 @@ def _mlflow_arguments(hub: Hub) -> list[str]:
 
 
 def _gateway_server(hub: Hub, gateway: Gateway) -> uvicorn.Server:
-    certificate, key = issue_gateway_certificate(hub.folder / "keys", hub.settings.host)
+    certificate, key = issue_certificate(hub.keys, "gateway", hub.settings.host)
     config = uvicorn.Config(
         gateway.app,
         ssl_certfile=certificate,

@@ -103,10 +103,14 @@ class Hub:
         return cls.open(folder)
 
     @property
+    def keys(self) -> Path:
+        return self.folder / "keys"
+
+    @property
     def coordinator(self) -> Coordinator:
         return Coordinator(
             address=self.settings.address,
-            certificate_authority=(self.folder / "keys" / AUTHORITY_FILE).read_text(),
+            certificate_authority=(self.keys / AUTHORITY_FILE).read_text(),
             public_key=public_pem(self.key),
         )
 

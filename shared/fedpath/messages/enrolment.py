@@ -1,5 +1,6 @@
 """Joining a federation and pulling its champion: the calls that go to the gateway itself."""
 
+import ssl
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -22,6 +23,12 @@ class Coordinator(Record):
     address: str
     certificate_authority: str
     public_key: str
+
+    def trust(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.load_verify_locations(cadata=self.certificate_authority)
+        return context
 
 
 class Invitation(Stored):
