@@ -1,0 +1,104 @@
+"""What a site does with a task, and what it lets out."""
+
+from dataclasses import replace
+
+import pytest
+
+from fedpath.messages.enrolment import Coordinator, Invitation
+from fedpath.messages.replies import Reason, Refusal, Reply
+from fedpath.messages.signing import Signed, create_key, public_pem
+from fedpath.messages.tasks import Compare, Parcel, Task, Train, Validate
+from fedpath.metrics.figures import Undefined
+from fedpath.plan.schema import Evaluation, Mining, Training
+from fedpath_client.agent.answering import Answerer
+from fedpath_client.agent.duties import Duties
+from fedpath_client.site import KEY_FILE, Site
+from helpers import PATCHES, random_model, write_patch_site
+
+TRAIN = Train(run="0" * 32, round=1, seed=0, training=Training(), mining=Mining(first_round=1))
+VALIDATE = Validate(evaluation=Evaluation(bootstrap_samples=200))
+COMPARE = Compare(evaluation=VALIDATE.evaluation)
+
+
+class Hospital:
+    def __init__(self, folder, role, splits, **settings):
+        self.manifest = write_patch_site(folder / "data", splits, 0) / "manifest.csv"
+        self.hub_key = create_key(folder / "hub.key")
+        hub = Coordinator(address="", certificate_authority="", public_key=public_pem(self.hub_key))
+        create_key(folder / KEY_FILE)
+        invitation = Invitation(site="a", role=role, token="", coordinator=hub)
+        site = Site.create(folder, invitation, self.manifest)
+        self.site = replace(site, settings=site.settings.replace(**settings))
+
+    def ask(self, work, seeds=(0,), site="a", key=None):
+        models = [random_model(PATCHES, seed=seed) for seed in seeds]
+        task = Task(site=site, work=work, models=[model.spec for model in models])
+        parcel = Parcel(Signed.seal(task, key or self.hub_key), [m.weights for m in models])
+        reply = Answerer(self.site, Duties(self.site))(parcel)
+        assert b"SECRET" not in b"".join([reply.signed.body.encode(), *reply.blobs])
+        return reply.signed.open(Reply, public_pem(self.site.key)).result
+
+
+def refused(reason):
+    return Refusal(reason=reason)
+
+
+def test_a_site_enforces_its_own_role(tmp_path):
+    held_out = Hospital(tmp_path / "h", "holdout", ["train"] * 12)
+    assert held_out.ask(TRAIN) == held_out.ask(VALIDATE) == refused(Reason.WRONG_ROLE)
+    assert held_out.ask(COMPARE, (0, 1)).comparison.figures[0].cases == 12
+    training = Hospital(tmp_path / "t", "train", ["test"] * 12)
+    assert training.ask(COMPARE, (0, 1)) == refused(Reason.WRONG_ROLE)
+
+
+def test_only_the_coordinators_tasks_for_this_site_are_done(tmp_path):
+    hospital = Hospital(tmp_path, "train", ["train"] * 6)
+    assert hospital.ask(TRAIN, key=create_key(tmp_path / "other")) == refused(Reason.BAD_TASK)
+    assert hospital.ask(TRAIN, site="b") == refused(Reason.BAD_TASK)
+    assert hospital.ask(TRAIN).tiles == 6
+
+
+def test_a_repeated_round_gives_the_same_weights(tmp_path):
+    hospital = Hospital(tmp_path, "train", ["train"] * 12)
+    assert hospital.ask(TRAIN) == hospital.ask(TRAIN)
+
+
+def test_errors_are_named_in_the_log_and_leave_as_a_code(tmp_path, caplog):
+    hospital = Hospital(tmp_path, "train", ["train"] * 6)
+    hospital.manifest.write_text("path,label\nSECRET.png,SECRET")
+    assert hospital.ask(TRAIN) == refused(Reason.BAD_MANIFEST)
+    assert "SECRET" in caplog.text
+
+
+def test_a_damaged_file_is_counted_and_named_only_in_the_log(tmp_path, caplog):
+    hospital = Hospital(tmp_path, "train", ["train"] * 12)
+    (tmp_path / "data/SECRET-3.png").write_text("damaged")
+    assert hospital.ask(TRAIN).set_aside == 1
+    assert "SECRET-3.png" in caplog.text
+
+
+def test_too_few_patients_neither_train_nor_report(tmp_path):
+    hospital = Hospital(tmp_path, "train", ["train"] * 4 + ["val"] * 9)
+    assert hospital.ask(TRAIN) == refused(Reason.FEW_PATIENTS)
+    figures = hospital.ask(VALIDATE).comparison.figures[0]
+    assert figures.auc_reason == Undefined.FEW_PATIENTS
+    assert set(figures.model_dump(exclude_none=True)) == {
+        "auc_reason",
+        "froc_reason",
+        "froc_convention",
+    }
+
+
+def test_looks_are_budgeted_and_a_repeated_question_is_free(tmp_path):
+    hospital = Hospital(tmp_path, "holdout", ["test"] * 12, look_budget=1)
+    first = hospital.ask(COMPARE, (0, 1))
+    assert hospital.ask(COMPARE, (2, 1)) == refused(Reason.LOOKS_SPENT)
+    assert hospital.ask(COMPARE, (0, 1)) == first
+
+
+@pytest.mark.parametrize(("removed", "reason"), [(2, Undefined.SMALL_CHANGE), (6, None)])
+def test_a_few_patients_cannot_be_had_by_subtracting_two_evaluations(tmp_path, removed, reason):
+    hospital = Hospital(tmp_path, "holdout", ["test"] * 20)
+    hospital.ask(COMPARE, (0, 1))
+    hospital.manifest.write_text("\n".join(hospital.manifest.read_text().splitlines()[:-removed]))
+    assert hospital.ask(COMPARE, (2, 1)).comparison.figures[1].auc_reason == reason

@@ -1,0 +1,223 @@
+"""The README's flow with real processes. The federation is shared, and the tests build on it."""
+
+import json
+import shutil
+import signal
+import ssl
+from base64 import b64encode
+
+import httpx
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+from fedpath.bundle import read_bundle
+from fedpath.messages.signing import create_key, public_pem
+from fedpath_client.site import Site
+from fedpath_server.hub.federation import online_keys
+from fedpath_server.hub.state import Hub, free_ports
+from helpers import run, run_json, wait_for, write_patch_site
+
+pytestmark = pytest.mark.federation
+
+TRAINING = ["train"] * 16 + ["val"] * 10
+SITES = {
+    "a": ("train", TRAINING * 2),
+    "St Olav": ("train", TRAINING),
+    "h": ("holdout", ["val"] * 120),
+}
+
+
+class Federation:
+    def __init__(self, terminals):
+        self.terminals, self.folder = terminals, terminals.folder
+        port, mlflow_port = free_ports(2)
+        address = "--address", f"localhost:{port}", "--mlflow-port", mlflow_port
+        run("server", "init", "hub", *address, cwd=self.folder)
+        self.hub = Hub.open(self.folder / "hub")
+        self.mlflow = MlflowClient(self.hub.settings.mlflow_uri, self.hub.settings.mlflow_uri)
+        self.start_hub()
+        for seed, (name, (role, splits)) in enumerate(SITES.items()):
+            write_patch_site(self.folder / "data" / name, splits, seed)
+            run("server", "invite", name, "--role", role, cwd=self.hub.folder)
+            self.enrol(name, name)
+            self.start_site(name)
+
+    def start_hub(self):
+        self.terminals.start("hub", "server", "start", "--dir", "hub")
+        wait_for(lambda: online_keys(self.hub) is not None)
+
+    def enrol(self, folder, name, status=0):
+        options = "--invite", f"hub/{name}.invite", "--manifest", f"data/{name}/manifest.csv"
+        return run("client", "init", folder, *options, cwd=self.folder, status=status)
+
+    def start_site(self, name):
+        self.terminals.start(name, "client", "start", "--dir", name)
+
+    def server(self, *arguments, status=0):
+        return run_json("server", *arguments, "--dir", "hub", cwd=self.folder, status=status)
+
+    def plan(self, name, old, new):
+        (self.folder / name).write_text((self.folder / "plan.toml").read_text().replace(old, new))
+        return name
+
+    def champion(self):
+        return int(self.mlflow.get_model_version_by_alias("spots", "champion").version)
+
+    def weights(self, version):
+        return read_bundle(self.hub.folder / f"models/spots/{version}")[1].weights
+
+
+@pytest.fixture(scope="module")
+def federation(terminals):
+    return Federation(terminals)
+
+
+@pytest.fixture(scope="module")
+def promoted(federation):
+    assert federation.server("run", "plan.toml")["version"] == 1
+    assert federation.server("gate")["verdict"] == "pass"
+    assert not federation.mlflow.get_registered_model("spots").aliases
+    early = run("client", "pull", cwd=federation.folder / "a", status=1)
+    assert "No model has been promoted" in early.stderr
+    assert federation.server("promote")["verdict"] == "pass"
+    return federation
+
+
+def test_a_site_pulls_the_champion_and_predicts(promoted):
+    site = promoted.folder / "h"
+    assert run_json("client", "pull", cwd=site)["path"] == "spots-v1"
+    inputs = [f"../data/h/SECRET-{index}.png" for index in (0, 1)]
+    result = run_json("client", "predict", "spots-v1", *inputs, "--out", "out", cwd=site)
+    assert [row["call"] for row in result["predictions"]] == ["negative", "positive"]
+    promoted.server("pull", "--out", "copy")
+    card, model = read_bundle(site / "spots-v1")
+    assert (card, model) == read_bundle(promoted.folder / "copy")
+    assert card.lineage.training_sites == ("St Olav", "a")
+    local = run_json("client", "evaluate", "spots-v1", "../data/h/manifest.csv", cwd=site)
+    assert local["cases"] == 120 and local["auc"] == card.gate.sites["h"].candidate.auc.model_dump()
+
+
+def test_mlflow_has_the_plan_each_sites_curves_and_the_champion(promoted, tmp_path):
+    mlflow = promoted.mlflow
+    version = mlflow.get_model_version_by_alias("spots", "champion")
+    assert version.tags["gate"] == "pass"
+    logged = mlflow.get_run(version.run_id)
+    assert (logged.info.status, logged.data.params["training.rounds"]) == ("FINISHED", "3")
+    for key in ("loss/a", "auc/a", "loss/St Olav", "auc/St Olav"):
+        assert [point.step for point in mlflow.get_metric_history(version.run_id, key)] == [1, 2, 3]
+    assert "auc/h" not in logged.data.metrics and logged.data.metrics["held_out_auc/h"] > 0.9
+    artifacts = promoted.hub.folder / "mlflow-artifacts"
+    (bundle,) = artifacts.glob(f"*/{version.run_id}/artifacts/model")
+    assert read_bundle(bundle)[0].gate.verdict == "pass"
+
+
+def test_status(promoted):
+    status = promoted.server("status")
+    assert {site["state"] for site in status["sites"].values()} == {"online"}
+    tiles = {name: u["tiles"] for name, u in status["run"]["rounds"][0]["updates"].items()}
+    assert (status["run"]["state"], tiles) == ("finished", {"a": 384, "St Olav": 192})
+    assert "champion" in run("server", "status", cwd=promoted.hub.folder).stdout
+
+
+def test_the_gateway_lets_through_only_enrolled_sites_and_their_calls(federation, tmp_path):
+    site = Site.open(federation.folder / "a")
+    url = f"https://{site.coordinator.address}"
+
+    def post(path, key=site.key, content=b""):
+        headers = {
+            "flwr-public-key": b64encode(public_pem(key).encode()).decode(),
+            "content-type": "application/protobuf",
+        }
+        trust = site.coordinator.trust()
+        return httpx.post(url + path, headers=headers, content=content, verify=trust).status_code
+
+    for path in ("/v1/control/start-run", "/v1/runtime/acquire-task", "/v1/fleet/get-fab", "/docs"):
+        assert post(path) == 404
+    assert post("/v1/fleet/pull-messages", create_key(tmp_path / "stranger")) == 410
+    assert post("/v1/fleet/pull-messages") == 401  # names an enrolled key, but is not signed by it
+    assert post("/fedpath/v1/weights") == 400
+    assert post("/fedpath/v1/enrol", content=b"x" * 20_000) == 413
+    with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
+        httpx.post(url, verify=ssl.create_default_context())
+    with pytest.raises(httpx.TransportError):
+        httpx.post(url.replace("https", "http"))
+    assert "has been used" in federation.enrol("impostor", "a", status=1).stderr
+
+
+def test_a_site_listens_on_no_port_and_a_folder_serves_one_process(promoted):
+    connections = psutil.Process(promoted.terminals.open["a"].pid).net_connections()
+    assert {c.raddr.port if c.raddr else None for c in connections} == {promoted.hub.settings.port}
+    for program, folder in (("client", "a"), ("server", "hub")):
+        assert (
+            "already runs" in run(program, "start", cwd=promoted.folder / folder, status=1).stderr
+        )
+
+
+def test_a_worse_model_is_not_promoted(promoted):
+    plan = promoted.plan("blind.toml", "[evaluation]", "[gate]\nauc_floor = 0\n[evaluation]")
+    text = (promoted.folder / plan).read_text().replace("rounds = 3", "rounds = 1\nmax_tiles = 16")
+    (promoted.folder / plan).write_text(
+        "seed = 2\n" + text.replace("batch", "learning_rate = 1e-9\nbatch")
+    )
+    version = promoted.server("run", plan)["version"]
+    verdict = promoted.server("promote", status=1)
+    assert (verdict["verdict"], verdict["incumbent_version"]) == ("fail", 1)
+    assert promoted.mlflow.get_model_version("spots", version).tags["gate"] == "fail"
+    assert (
+        promoted.champion() == 1 == run_json("client", "pull", cwd=promoted.folder / "a")["version"]
+    )
+
+
+def test_a_sites_error_stops_the_round_and_the_run_resumes_once_it_is_mended(promoted):
+    manifest = promoted.folder / "data/a/manifest.csv"
+    shutil.copy(manifest, promoted.folder / "kept.csv")
+    manifest.write_text("path,label\nSECRET.png,SECRET")
+    plan = promoted.plan("more.toml", '"random"', '"champion"')
+    error = run("server", "run", plan, "--dir", "hub", cwd=promoted.folder, status=1).stderr
+    assert "site a: its manifest cannot be read" in error and "SECRET" not in error
+    assert promoted.server("status")["run"]["state"] == "stopped"
+    shutil.copy(promoted.folder / "kept.csv", manifest)
+    version = promoted.server("run", plan)["version"]
+    assert promoted.server("promote")["incumbent_version"] == 1
+    assert promoted.champion() == version
+
+
+def test_killing_a_site_the_hub_and_the_coordinator_changes_no_weight(promoted):
+    terminals = promoted.terminals
+    terminals.start("run", "server", "run", "plan.toml", "--again", "--dir", "hub")
+    wait_for(lambda: "Round 2" in terminals.output("run"))
+    terminals.stop("a", signal.SIGKILL)
+    promoted.start_site("a")
+    wait_for(lambda: "Round 3" in terminals.output("run"))
+    terminals.stop("run", signal.SIGKILL)
+    terminals.stop("hub", signal.SIGKILL)
+    down = run("server", "run", "plan.toml", "--dir", "hub", cwd=promoted.folder, status=1)
+    assert "The hub is not running" in down.stderr
+    promoted.start_hub()
+    resumed = run("server", "run", "plan.toml", "--dir", "hub", "--json", cwd=promoted.folder)
+    assert "after round 2" in resumed.stderr
+    version = json.loads(resumed.stdout)["version"]
+    assert version > 1 and promoted.weights(version) == promoted.weights(1)
+
+
+def test_a_quorum_goes_on_without_a_site_but_the_gate_does_not(promoted):
+    champion = promoted.champion()
+    for name, role in (("late", "train"), ("away", "holdout")):
+        run("server", "invite", name, "--role", role, cwd=promoted.hub.folder)
+    waiting = "rounds = 1\ntiles_per_case = 1\n[participation]\nquorum = 2\ndeadline_minutes = 0.25"
+    plan = promoted.plan("quorum.toml", "rounds = 3\ntiles_per_case = 12\nbatch_size = 16", waiting)
+    promoted.server("run", plan)
+    assert "did not answer" in promoted.server("status")["run"]["rounds"][0]["absent"]["late"]
+    verdict = promoted.server("promote", status=1)
+    assert verdict["verdict"] == "insufficient" and promoted.champion() == champion
+
+
+def test_revoking_stopping_and_what_the_hub_is_left_with(promoted):
+    terminals = promoted.terminals
+    run("server", "revoke", "h", cwd=promoted.hub.folder)
+    assert terminals.open["h"].wait(60) == 1 and "revoked" in terminals.output("h")
+    for name in list(terminals.open):
+        terminals.stop(name)
+    for file in filter(lambda path: path.is_file(), promoted.hub.folder.rglob("*")):
+        assert b"SECRET" not in file.read_bytes(), file

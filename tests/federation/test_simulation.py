@@ -1,0 +1,43 @@
+import csv
+import json
+import shlex
+
+import pytest
+
+from fedpath.bundle import read_bundle
+from helpers import run, run_json, wait_for, write_patch_site
+
+pytestmark = pytest.mark.federation
+
+
+def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(terminals):
+    folder = terminals.folder
+    for seed, name in enumerate("abh"):
+        write_patch_site(folder / name, ["train"] * 8 + ["val"] * 10, seed)
+    before = sorted((folder / "a").iterdir())
+    simulate = shlex.split("server simulate plan.toml --train a b --holdout h --out out")
+    terminals.start("simulate", *simulate)
+    wait_for(lambda: "Round 2" in terminals.output("simulate"))
+    terminals.stop("simulate")
+    assert not (folder / "out/result.json").exists()
+
+    result = run_json(*simulate, cwd=folder)
+    assert result == json.loads((folder / "out/result.json").read_text())
+    assert result["verdict"] == "insufficient"  # nine patients in each class
+    roles = {name: site["role"] for name, site in result["sites"].items()}
+    assert roles == {"a": "train", "b": "train", "h": "holdout"}
+    assert set(result["sites"]["h"]["incumbent"]["auc"]) == {"value", "low", "high"}
+    assert read_bundle(folder / "out/model")[0].lineage.run == 1
+    assert sorted((folder / "a").iterdir()) == before
+    other = shlex.split("server simulate plan.toml --train a --holdout h --out out")
+    assert "other sites" in run(*other, cwd=folder, status=1).stderr
+
+
+def test_the_demo_earns_a_promotion_and_finds_the_metastasis(tmp_path):
+    assert "It is the champion" in run("server", "demo", cwd=tmp_path).stdout
+    out = tmp_path / "fedpath-demo"
+    for name in ("west", "central"):
+        site = json.loads((out / "result.json").read_text())["sites"][name]
+        assert site["candidate"]["froc"]["value"] > 0.8 > site["incumbent"]["froc"]["value"]
+    with (out / "predictions/predictions.csv").open() as file:
+        assert [row["call"] for row in csv.DictReader(file)] == ["negative", "positive"]

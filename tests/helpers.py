@@ -1,0 +1,114 @@
+"""Small models, images and commands that several tests use."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+
+from fedpath.bundle import Lineage, Model, ModelCard, sha256, write_bundle
+from fedpath.inference.hardware import Hardware
+from fedpath.inference.scorer import Scorer
+from fedpath.models.building import build_network, weights_of
+from fedpath.plan.recipe import ModelSpec, Normalisation, Recipe, Thresholds
+from fedpath.plan.schema import Evaluation
+
+CPU = Hardware.choose("cpu", mixed_precision=False)
+SLIDES = Recipe(modality="slide", mpp=2.0, tile_px=96, stride_px=16)
+PATCHES = SLIDES.replace(modality="patch")
+PINK, GREEN = (230, 150, 200), (40, 250, 40)
+
+
+def texture(height, width, seed=0):
+    """Pink and nowhere the same, so that a shift shows."""
+    noise = np.random.default_rng(seed).integers(-60, 25, (height, width, 3)).astype(np.float32)
+    return (cv2.GaussianBlur(noise, (0, 0), 0.8) + PINK).clip(0, 255).astype(np.uint8)
+
+
+def model_of(network, architecture, recipe):
+    weights = weights_of(network)
+    spec = ModelSpec(
+        architecture=architecture,
+        recipe=recipe,
+        normalisation=Normalisation(),
+        thresholds=Thresholds(),
+        weights_sha256=sha256(weights),
+    )
+    return Model(spec, weights)
+
+
+def random_model(recipe=SLIDES, architecture="patch-cnn", seed=0):
+    torch.manual_seed(seed)
+    return model_of(build_network(architecture, recipe.tile_px), architecture, recipe)
+
+
+def green_detector(recipe=SLIDES):
+    """A real patch-cnn, wired by hand to call tumour where a tile's centre is green."""
+    network = build_network("patch-cnn", 96)
+    convolutions = [m for m in network.modules() if isinstance(m, torch.nn.Conv2d)]
+    with torch.no_grad():
+        for layer in convolutions:
+            layer.weight.zero_()
+            middle = layer.kernel_size[0] // 2
+            layer.weight[0, 0, middle, middle] = 1
+        convolutions[0].weight[0, :2, 1, 1] = torch.tensor([-1.0, 1.0])
+        convolutions[-1].weight[:, 0, 0, 0] = torch.tensor([0.0, 2.0])
+        convolutions[-1].bias[1] = -3
+    return model_of(network, "patch-cnn", recipe)
+
+
+def scorer_of(model):
+    return Scorer(model, CPU)
+
+
+def save_bundle(folder, model):
+    lineage = Lineage(
+        run=1, round=1, plan_sha256="0" * 64, base="random", base_sha256="0" * 64, training_sites=()
+    )
+    card = ModelCard(name="m", version=1, spec=model.spec, evaluation=Evaluation(), lineage=lineage)
+    write_bundle(folder, card, model)
+    return folder
+
+
+def write_patch_site(folder, splits, seed):
+    """Tumour patches have dark spots. Names and patients are marked, to trace any leak."""
+    folder.mkdir(parents=True)
+    rng = np.random.default_rng(seed)
+    rows = ["path,label,patient,split"]
+    for index, split in enumerate(splits):
+        pixels = texture(96, 96, seed * 1000 + index)
+        for x, y in rng.integers(0, 96, (40 * (index % 2), 2)).tolist():
+            cv2.circle(pixels, (x, y), 4, (70, 30, 120), cv2.FILLED)
+        Image.fromarray(pixels).save(folder / f"SECRET-{index}.png")
+        rows.append(f"SECRET-{index}.png,{index % 2},SECRET-patient-{index},{split}")
+    (folder / "manifest.csv").write_text("\n".join(rows))
+    return folder
+
+
+def command(program, *arguments):
+    return [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+
+
+def run(program, *arguments, status=0, cwd=None):
+    done = subprocess.run(
+        command(program, *arguments), capture_output=True, text=True, cwd=cwd, timeout=600
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def run_json(program, *arguments, **options):
+    return json.loads(run(program, *arguments, "--json", **options).stdout)
+
+
+def wait_for(condition, seconds=180):
+    give_up = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < give_up, "timed out"
+        time.sleep(0.1)

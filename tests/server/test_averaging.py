@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedpath.bundle import sha256
+from fedpath.errors import MessageError
+from fedpath.messages.replies import Reply, Update
+from fedpath.messages.signing import Signed, create_key, public_pem
+from fedpath.messages.tasks import Parcel, Task, Train
+from fedpath.plan.schema import Mining, Training
+from fedpath_server.hub.federation import verified_result
+from fedpath_server.rounds.averaging import Averager
+from helpers import random_model
+
+
+def weights(value=0.0, variance=1.0, steps=0, size=3, dtype=np.float32):
+    return safetensors.numpy.save(
+        {
+            "weight": np.full(size, value, dtype),
+            "bn.running_var": np.full(2, variance, np.float32),
+            "bn.num_batches_tracked": np.array(steps, np.int64),
+        }
+    )
+
+
+def update(blob, tiles=1):
+    return Update(weights_sha256=sha256(blob), tiles=tiles, loss=1, mined_regions=0, set_aside=0)
+
+
+def average(folder, sites):
+    averager = Averager(weights(), 1000, folder)
+    for name, (blob, tiles) in sites:
+        averager.accept(name, update(blob, tiles), [blob])
+    return averager.average()
+
+
+def test_the_average_is_weighted_and_keeps_types(tmp_path):
+    sites = {"a": (weights(1, 2, 10), 300), "b": (weights(5, 6, 21), 100)}
+    assert average(tmp_path, sites.items()) == weights(2, 3, 13)
+
+
+@given(st.lists(st.tuples(st.floats(-1e6, 1e6), st.integers(1, 1000)), min_size=1), st.randoms())
+def test_the_order_of_arrival_changes_no_bit(tmp_path_factory, values, random):
+    sites = [(str(i), (weights(value), tiles)) for i, (value, tiles) in enumerate(values)]
+    folder = tmp_path_factory.mktemp("spool")
+    assert average(folder, random.sample(sites, len(sites))) == average(folder, sites)
+
+
+@pytest.mark.parametrize(
+    ("blob", "tiles", "message"),
+    [
+        (weights(np.nan), 1, "NaN or infinity in weight"),
+        (weights(np.inf), 1, "NaN or infinity in weight"),
+        (weights(variance=-1), 1, "negative variance"),
+        (weights(size=4), 1, "name, shape or type"),
+        (weights(dtype=np.float16), 1, "name, shape or type"),
+        (b"junk", 1, "not a safetensors"),
+        (weights(), 0, "claims 0 tiles"),
+        (weights(), 1001, "claims 1001 tiles"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_update_is_rejected_and_leaves_no_trace(tmp_path, blob, tiles, message):
+    averager = Averager(weights(), 1000, tmp_path)
+    averager.accept("good", update(weights(2)), [weights(2)])
+    with pytest.raises(MessageError, match=message):
+        averager.accept("bad", update(blob, tiles), [blob])
+    assert averager.average() == weights(2)
+
+
+def test_weights_other_than_the_signed_ones_are_rejected(tmp_path):
+    with pytest.raises(MessageError, match="that it signed"):
+        Averager(weights(), 9, tmp_path).accept("a", update(weights(1)), [weights(2)])
+
+
+def test_a_reply_to_an_old_round_or_from_another_key_is_rejected(tmp_path):
+    key, other = create_key(tmp_path / "a"), create_key(tmp_path / "b")
+    work = Train(run="0" * 32, round=1, seed=0, training=Training(), mining=Mining())
+    task = Task(site="a", work=work, models=[random_model().spec])
+    parcel = Parcel(Signed.seal(Reply(task_sha256=task.digest(), result=update(b"")), key))
+    assert verified_result(parcel, task, public_pem(key)) == update(b"")
+    with pytest.raises(MessageError, match="another round"):
+        verified_result(parcel, task.replace(work=work.replace(round=2)), public_pem(key))
+    with pytest.raises(MessageError, match="not signed"):
+        verified_result(parcel, task, public_pem(other))
