@@ -133,7 +133,7 @@ def run(
         )
     else:
         print(f"Round {best} is registered as {loaded.name} version {done.version}.")
-        print("Next: `server gate` asks the held-out sites.")
+        print("Next: `server gate` asks the held-out sites. To train anew, add --again.")
 
 
 @app.command()

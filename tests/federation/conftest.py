@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 
@@ -34,7 +35,11 @@ class Terminals:
     def start(self, name, *arguments):
         with (self.folder / f"{name}.log").open("w") as log:
             self.open[name] = subprocess.Popen(
-                command(*arguments), cwd=self.folder, stdout=log, stderr=log
+                command(*arguments),
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, "OMP_NUM_THREADS": "1"},
             )
 
     def output(self, name):

@@ -25,7 +25,7 @@ from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.evaluation.outcomes import slide_outcome
 from fedpath_client.modalities.interface import Finding
 
-MAX_OPEN_SLIDES = 32
+MAX_OPEN_SLIDES = 256
 _TUMOUR_MARGIN_CELLS = 3
 """Outlines are not exact, so normal samples keep this many 8 µm cells away from them."""
 

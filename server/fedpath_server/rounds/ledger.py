@@ -1,7 +1,7 @@
 """The durable record of a run, from which it resumes."""
 
+from functools import reduce
 from pathlib import Path
-from statistics import fmean
 
 from fedpath.bundle import Model
 from fedpath.files import write_atomic
@@ -23,11 +23,21 @@ class Round(Record):
     """None between the checkpoint and the sites' answers."""
 
     @property
-    def merit(self) -> float:
-        """The mean of every AUC and FROC that the sites reported."""
-        figures = [answer.comparison.figures[0] for answer in (self.validation or {}).values()]
-        values = [metric.value for f in figures for metric in (f.auc, f.froc) if metric]
-        return fmean(values) if values else -1.0
+    def scores(self) -> dict[tuple[str, str], float]:
+        """Every validation figure that was reported, by site and metric."""
+        return {
+            (site, name): metric.value
+            for site, answer in (self.validation or {}).items()
+            for name in ("auc", "froc")
+            if (metric := answer.comparison.figures[0].metric(name))
+        }
+
+    def or_better(self, later: "Round") -> "Round":
+        """Compared on the figures that both have, so a hard site's absence flatters no round."""
+        own, other = self.scores, later.scores
+        if own and not other:
+            return self
+        return later if sum(other[key] - own[key] for key in own if key in other) >= 0 else self
 
     def summary(self, site: str) -> str:
         parts = []
@@ -63,7 +73,7 @@ class Run(Stored):
     @property
     def best_round(self) -> Round:
         """The later one on a tie."""
-        return max(reversed(self.finished_rounds), key=lambda entry: entry.merit)
+        return reduce(Round.or_better, self.finished_rounds)
 
     def with_round(self, entry: Round) -> "Run":
         return self.replace(rounds=(*self.rounds[: entry.number - 1], entry))

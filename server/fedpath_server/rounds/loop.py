@@ -28,11 +28,14 @@ class Coordinator:
     def run(self, plan: Plan, *, again: bool = False) -> Run:
         """Resumes this plan's latest run, if it has one and `again` is false."""
         self._sites_and_quorum(plan)
-        earlier = [run for run in self._ledger.runs() if run.plan == plan]
+        # Relaxing the quorum or the deadline is how a stuck run is rescued, so it must resume.
+        waiting = plan.participation
+        earlier = [r for r in self._ledger.runs() if r.plan.replace(participation=waiting) == plan]
         run = earlier[-1] if earlier and not again else self._begin(plan)
         if run.version is not None:
-            log.info("Run %d of this plan has finished; --again would start another.", run.number)
+            log.info("This plan has already finished, as run %d.", run.number)
             return run
+        run = self._ledger.save(run.replace(plan=plan))
         if run.rounds:
             log.info("Resuming run %d after round %d.", run.number, len(run.finished_rounds))
         with self._tracker.running(run):
@@ -109,7 +112,7 @@ class Coordinator:
 
     def _register(self, run: Run) -> Run:
         best = run.best_round
-        if best.merit < 0:
+        if not best.scores:
             log.warning("No site reported a validation figure, so the last round is taken.")
         model = self._ledger.checkpoint(run, best.number)
         trained_at = {site for entry in run.rounds[: best.number] for site in entry.updates}

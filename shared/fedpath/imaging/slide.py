@@ -16,6 +16,9 @@ MAX_SIDE_MM = 200
 MPP_TOLERANCE = 0.02
 """Resolutions this close count as the same."""
 
+# One for all handles, which would otherwise keep 32 MB each.
+_DECODED_TILES = openslide.OpenSlideCache(64 << 20)
+
 
 def is_slide(path: Path) -> bool:
     return openslide.OpenSlide.detect_format(path) is not None
@@ -90,9 +93,11 @@ def _open(path: Path) -> openslide.OpenSlide:
     if not path.is_file():
         raise ImageError(f"{path} does not exist. Check the path.")
     try:
-        return openslide.OpenSlide(path)
+        handle = openslide.OpenSlide(path)
     except openslide.OpenSlideError as cause:
         raise ImageError(
             f"{path} is not a slide that OpenSlide reads ({cause}). Check that the copy is "
             "complete and readable, or convert it to a tiled TIFF."
         ) from None
+    handle.set_cache(_DECODED_TILES)
+    return handle
