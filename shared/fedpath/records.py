@@ -37,7 +37,7 @@ class Stored(Record):
     @field_validator("format", mode="before")
     @classmethod
     def _known_format(cls, value: object) -> object:
-        if value != 1:
+        if isinstance(value, int) and value > 1:
             raise ValueError(f"this fedpath reads format 1, not {value!r}; upgrade fedpath")
         return value
 
@@ -88,6 +88,10 @@ def _explain(problem: ErrorDetails) -> str:
             return f"{key}: unknown key; check its spelling and its section, or remove it"
         case "missing":
             return f"{key}: missing; add it"
+        case "string_pattern_mismatch" if not key.endswith("sha256"):
+            return (
+                f"{key} = {problem['input']!r:.80}: use a short name of A-Z, a-z, 0-9, ., _ and -"
+            )
         case "value_error":
             reason = str(problem["ctx"]["error"])
             return f"{key}: {reason}" if key else reason

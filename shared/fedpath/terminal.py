@@ -1,5 +1,6 @@
 """How both commands speak: results on standard output; progress and errors on standard error."""
 
+import io
 import json
 import logging
 import signal
@@ -45,6 +46,8 @@ def run_command(app: typer.Typer) -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A service manager's stop gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)

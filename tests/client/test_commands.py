@@ -10,7 +10,9 @@ import shapely
 import tifffile
 from PIL import Image
 
+from fedpath.errors import CaseError
 from fedpath.imaging.outlines import asap_xml, read_asap
+from fedpath_client.evaluation.external import read_detections
 from fedpath_server.demo.hospitals import write_pyramid
 from helpers import GREEN, green_detector, random_model, run, run_json, save_bundle, texture
 
@@ -90,6 +92,13 @@ def test_a_missing_detection_file_sets_the_slide_aside(work):
     result = run_json("client", "score", "m.csv", "--detections", "found", cwd=work, status=3)
     assert result["cases"] == 1 and result["auc"] is None and result["auc_reason"]
     assert "clear.csv" in result["set_aside"][0]["problem"]
+
+
+@pytest.mark.parametrize("row", ['0.9,"81,904",7', "0,9;81.904;7", "1.2,3,4", "0.5,3", "nan,3,4"])
+def test_an_ambiguous_or_faulty_detection_is_refused(tmp_path, row):
+    (tmp_path / "d.csv").write_text(row)
+    with pytest.raises(CaseError, match=r"d\.csv"):
+        read_detections(tmp_path / "d.csv")
 
 
 def test_score_agrees_with_the_official_convention_on_real_outlines(data):

@@ -60,6 +60,12 @@ def read_detections(path: Path) -> Floats:
         raise CaseError(f"{path} is not valid CSV ({cause}). Check its quotes.") from None
     if rows and [cell.lower() for cell in rows[0][1] if cell] == _COLUMNS:
         del rows[0]
+    marks = {mark for _, cells in rows for cell in cells for mark in ".," if mark in cell}
+    if len(marks) > 1:
+        raise CaseError(
+            f"{path} has numbers with both points and commas, so 1,234 could mean two things. "
+            "Save it without thousands separators."
+        )
     table = np.empty((len(rows), 3))
     for index, (number, cells) in enumerate(rows):
         values = [parse_number(cell) for cell in cells if cell]
