@@ -150,6 +150,7 @@ def test_a_patch_of_another_size_needs_its_resolution(tmp_path):
     Image.fromarray(PIXELS[:200, :200]).save(tmp_path / "p.png")
     with pytest.raises(ImageError, match="200 x 200 px"):
         read_patch(tmp_path / "p.png", PATCHES)
-    assert (read_patch(tmp_path / "p.png", PATCHES, mpp=2.0) == PIXELS[52:148, 52:148]).all()
+    with pytest.raises(ImageError, match="not 1 to 2 tiles across"):
+        read_patch(tmp_path / "p.png", PATCHES, mpp=2.0)
     halved = resized(PIXELS[:200, :200], 100, 100)[2:98, 2:98]
     assert (read_patch(tmp_path / "p.png", PATCHES, mpp=1.0) == halved).all()

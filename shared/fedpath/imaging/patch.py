@@ -13,6 +13,8 @@ from fedpath.plan.recipe import Recipe
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 _COLOUR_MODES = ("RGB", "RGBA", "P", "CMYK", "YCbCr")
 MAX_SIDE_PX = 8192
+MAX_TILES_ACROSS = 2
+"""Only a patch's centre is scored, which says too little about a larger image."""
 
 
 def read_patch(path: Path, recipe: Recipe, mpp: float | None = None) -> Pixels:
@@ -45,8 +47,10 @@ def _size_in_recipe(
     width, height = (round(length * (mpp or recipe.mpp) / recipe.mpp) for length in image.size)
     if mpp is None and (width, height) != (side, side):
         fix = "Give its resolution in the manifest's `mpp` column, and its centre is used"
-    elif min(width, height) < side or max(width, height, *image.size) > MAX_SIDE_PX:
-        fix = f"At {mpp} µm/px it covers too little, or over {MAX_SIDE_PX} px; cut it again"
+    elif not side <= min(width, height) <= max(width, height) <= MAX_TILES_ACROSS * side:
+        fix = f"At {mpp} µm/px it is not 1 to {MAX_TILES_ACROSS} tiles across; cut it again"
+    elif max(image.size) > MAX_SIDE_PX:
+        fix = f"The limit is {MAX_SIDE_PX} px a side; shrink it"
     else:
         return width, height
     raise ImageError(
