@@ -8,6 +8,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pydicom
+import tifffile
 import torch
 from PIL import Image
 
@@ -15,13 +17,15 @@ from fedpath.bundle import Lineage, Model, ModelCard, sha256, write_bundle
 from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
 from fedpath.models.building import build_network, weights_of
+from fedpath.outlines.groups import Groups
+from fedpath.outlines.reading import read_outlines
 from fedpath.plan.recipe import ModelSpec, Normalisation, Recipe, Thresholds
 from fedpath.plan.schema import Evaluation
 
 CPU = Hardware.choose("cpu", mixed_precision=False)
 SLIDES = Recipe(modality="slide", mpp=2.0, tile_px=96, stride_px=16)
 PATCHES = SLIDES.replace(modality="patch")
-PINK, GREEN = (230, 150, 200), (40, 250, 40)
+PINK, YELLOW = (230, 150, 200), (250, 250, 40)
 
 
 def texture(height, width, seed=0):
@@ -47,8 +51,8 @@ def random_model(recipe=SLIDES, architecture="patch-cnn", seed=0):
     return model_of(build_network(architecture, recipe.tile_px), architecture, recipe)
 
 
-def green_detector(recipe=SLIDES):
-    """A real patch-cnn, wired by hand to call tumour where a tile's centre is green."""
+def yellow_detector(recipe=SLIDES):
+    """A real patch-cnn, wired by hand to call tumour where a tile's centre is yellow."""
     network = build_network("patch-cnn", 96)
     convolutions = [m for m in network.modules() if isinstance(m, torch.nn.Conv2d)]
     with torch.no_grad():
@@ -56,14 +60,18 @@ def green_detector(recipe=SLIDES):
             layer.weight.zero_()
             middle = layer.kernel_size[0] // 2
             layer.weight[0, 0, middle, middle] = 1
-        convolutions[0].weight[0, :2, 1, 1] = torch.tensor([-1.0, 1.0])
+        convolutions[0].weight[0, :, 1, 1] = torch.tensor([0.0, 1.0, -1.0])
         convolutions[-1].weight[:, 0, 0, 0] = torch.tensor([0.0, 2.0])
         convolutions[-1].bias[1] = -3
     return model_of(network, "patch-cnn", recipe)
 
 
+def read_tumour(path, **groups):
+    return read_outlines(path).tumour(Groups(**groups))
+
+
 def scorer_of(model):
-    return Scorer(model, CPU)
+    return Scorer.load(model, CPU)
 
 
 def save_bundle(folder, model):
@@ -112,3 +120,31 @@ def wait_for(condition, seconds=180):
     while not condition():
         assert time.monotonic() < give_up, "timed out"
         time.sleep(0.1)
+
+
+def write_dicom(folder, pixels, mpp):
+    """A DICOM whole slide: a file for each of two levels."""
+    folder.mkdir(parents=True, exist_ok=True)
+    series = pydicom.uid.generate_uid()
+    for step in (1, 2):
+        level = np.ascontiguousarray(pixels[::step, ::step])
+        height, width = level.shape[:2]
+        tiles = level.reshape(height // 64, 64, width // 64, 64, 3).swapaxes(1, 2)
+        image, measures, shared = pydicom.Dataset(), pydicom.Dataset(), pydicom.Dataset()
+        image.SOPClassUID = pydicom.uid.VLWholeSlideMicroscopyImageStorage
+        image.SeriesInstanceUID = series
+        image.set_pixel_data(tiles.reshape(-1, 64, 64, 3), "RGB", 8)
+        image.ImageType = ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"]
+        image.TotalPixelMatrixRows, image.TotalPixelMatrixColumns = height, width
+        image.TotalPixelMatrixFocalPlanes, image.DimensionOrganizationType = 1, "TILED_FULL"
+        measures.PixelSpacing = [mpp * step / 1000] * 2
+        shared.PixelMeasuresSequence = [measures]
+        image.SharedFunctionalGroupsSequence = [shared]
+        image.save_as(folder / f"{series}.{step}", enforce_file_format=True)
+    return folder
+
+
+def corrupt_tile(path, index=0):
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        file.seek(tiff.pages[0].dataoffsets[index])
+        file.write(b"\xff" * 64)

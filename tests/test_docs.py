@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
+from fedpath.codes import Code
 from fedpath.messages.replies import ADVICE, Reason
 from fedpath.plan.loading import load_plan, preset_names
 from fedpath.plan.recipe import Clahe, Normalisation
@@ -41,6 +42,7 @@ PLAN_KEYS = [*keys(load_plan("demo")), *Clahe.model_fields, *Normalisation.model
             [*commands("server", server), *HubSettings.model_fields.keys() - {"format"}],
         ),
         ("coordinator", list(Reason)),
+        ("checking", list(Code)),
     ],
 )
 def test_everything_is_documented(page, names):

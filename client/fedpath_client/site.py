@@ -12,11 +12,13 @@ from fedpath.files import exclusive, write_atomic
 from fedpath.messages.enrolment import Coordinator, Invitation, Role, SiteName
 from fedpath.messages.signing import PrivateKey, read_key
 from fedpath.records import Stored, read_toml, toml_string
-from fedpath_client.cohort.case import Case
+from fedpath_client.cohort.case import Case, Split
 from fedpath_client.cohort.splits import SplitRecord, assign_splits, with_splits
 
 SETTINGS_FILE = "site.toml"
 KEY_FILE = "site.key"
+MIN_PATIENTS = 5
+_SPLITS_FILE = "splits.json"
 _MEMBERSHIP_FILE = "membership.json"
 
 _SETTINGS_TEMPLATE = """\
@@ -38,7 +40,7 @@ precision = "mixed"  # or "full"
 class Settings(Stored):
     role: Role
     manifest: Path
-    min_patients: int = Field(5, ge=1)
+    min_patients: int = Field(MIN_PATIENTS, ge=1)
     look_budget: int = Field(20, ge=0)
     cache_gb: float = Field(20, ge=0)
     device: str = "auto"
@@ -82,6 +84,11 @@ class Site:
         return cls(folder, membership.name, membership.coordinator, settings, key)
 
     @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        """For commands that work without a site: the current folder need not be one."""
+        return cls.open(folder) if folder != Path() or cls.exists(folder) else None
+
+    @classmethod
     def create(cls, folder: Path, invitation: Invitation, manifest: Path) -> Self:
         membership = Membership(name=invitation.site, coordinator=invitation.coordinator)
         membership.save(folder / _MEMBERSHIP_FILE)
@@ -94,14 +101,27 @@ class Site:
     def manifest(self) -> Path:
         return self.folder / self.settings.manifest
 
-    def split(self, cases: list[Case]) -> list[Case]:
-        """Gives each case its split, and remembers it. At a held-out site all are test cases."""
+    def owns(self, manifest: Path) -> bool:
+        return self.manifest.resolve() == manifest.resolve()
+
+    @property
+    def disclosures_file(self) -> Path:
+        return self.folder / "disclosures.json"
+
+    def remembered_splits(self) -> dict[str, Split]:
+        path = self.folder / _SPLITS_FILE
+        return SplitRecord.load(path).patients if path.exists() else {}
+
+    def splits_of(self, cases: list[Case]) -> dict[str, Split]:
+        """At a held-out site all patients are test patients."""
         if self.settings.role == "holdout":
-            return with_splits(cases, {case.patient: "test" for case in cases})
-        path = self.folder / "splits.json"
-        with exclusive(self.folder / "splits.lock", f"{path} is being written. Try again.", 60):
-            known = SplitRecord.load(path).patients if path.exists() else {}
-            splits = assign_splits(cases, known)
-            if splits != known:
-                SplitRecord(patients=splits).save(path)
+            return {case.patient: "test" for case in cases}
+        return assign_splits(cases, self.remembered_splits())
+
+    def split(self, cases: list[Case]) -> list[Case]:
+        """Gives each case its split, and remembers it."""
+        with exclusive(self.folder / "splits.lock", f"{_SPLITS_FILE} is busy. Try again.", 60):
+            splits = self.splits_of(cases)
+            if self.settings.role == "train" and splits != self.remembered_splits():
+                SplitRecord(patients=splits).save(self.folder / _SPLITS_FILE)
         return with_splits(cases, splits)

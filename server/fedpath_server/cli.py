@@ -108,6 +108,23 @@ def plan(
 
 
 @app.command()
+def check(source: PlanSource, folder: HubDir = _HERE, as_json: JsonFlag = False) -> None:
+    """Ask each site whether it can run a plan, and show its counts. Exits 0 only if all can."""
+    from fedpath.plan.loading import load_plan
+    from fedpath_server.hub.federation import online_keys, open_federation
+    from fedpath_server.hub.roster import Roster
+    from fedpath_server.hub.state import Hub
+    from fedpath_server.readiness import check_plan, print_readiness
+
+    loaded, hub = load_plan(source), Hub.open(folder)
+    with open_federation(hub) as federation:
+        readiness = check_plan(loaded, Roster(hub), online_keys(hub) or set(), federation)
+    print_json(readiness.model_dump(mode="json")) if as_json else print_readiness(readiness)
+    if not readiness.ready:
+        raise typer.Exit(EXIT_ERROR)
+
+
+@app.command()
 def run(
     source: PlanSource,
     again: Annotated[bool, typer.Option("--again", help="Start anew; do not resume.")] = False,

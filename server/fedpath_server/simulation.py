@@ -79,7 +79,6 @@ def local_federation(out: Path, layout: Layout) -> Iterator[LocalFederation]:
         log.info("Starting a hub and %d sites. Their logs: %s", len(layout.sites), out / "logs")
         children.start("hub", ["-m", "fedpath_server", "start", "--dir", local.hub.folder])
         children.wait_until(lambda: online_keys(local.hub) is not None)
-        log.info("MLflow: %s", local.hub.settings.mlflow_uri)
         _start_sites(local, layout)
         yield local
 

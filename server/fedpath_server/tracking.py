@@ -31,11 +31,11 @@ class Tracker:
     def __init__(self, client: MlflowClient) -> None:
         self._client = client
 
-    def begin(self, plan: Plan, number: int) -> str:
+    def begin(self, plan: Plan, number: int) -> tuple[str, str]:
+        """The ids of the experiment and of a new run in it."""
         if experiment := self._client.get_experiment_by_name(plan.name):
             experiment_id = experiment.experiment_id
         else:
-            # Without the tag, the UI opens an experiment on its pages for language models.
             kind = {"mlflow.experimentKind": "custom_model_development"}
             experiment_id = self._client.create_experiment(plan.name, tags=kind)
         run = self._client.create_run(experiment_id, run_name=f"{plan.name} run {number}")
@@ -43,7 +43,7 @@ class Tracker:
         settings = plan.model_dump(mode="json")
         self._client.log_batch(run_id, params=list(_flattened(settings)))
         self._client.log_dict(run_id, settings, "plan.json")
-        return run_id
+        return experiment_id, run_id
 
     @contextmanager
     def running(self, run: Run) -> Iterator[None]:

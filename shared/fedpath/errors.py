@@ -1,28 +1,52 @@
 """Errors that a user can act on. Each message names the item, the value and the fix."""
 
+from fedpath.codes import Code
+
 
 class FedpathError(Exception):
     """Printed as a plain message by both commands, without a traceback."""
+
+
+class CodedError(FedpathError):
+    """One that `client check` reports under a documented code; each kind has a usual one."""
+
+    code: Code
+
+    def __init__(self, message: str, code: Code | None = None) -> None:
+        super().__init__(message)
+        self.code = code or self.code
 
 
 class PlanError(FedpathError):
     """A plan cannot be run as written."""
 
 
-class ManifestError(FedpathError):
-    """A manifest, or a file of detections, cannot be understood."""
+class ManifestError(CodedError):
+    """A manifest cannot be understood."""
+
+    code = Code.MANIFEST_UNREADABLE
 
 
-class CaseError(FedpathError):
+class CaseError(CodedError):
     """One case cannot be used. It is set aside and reported, and the others go on."""
 
 
 class ImageError(CaseError):
     """A slide or a patch cannot be read."""
 
+    code = Code.IMAGE_UNREADABLE
+
 
 class OutlineError(CaseError):
     """A slide's outlines cannot be read, or contradict the slide."""
+
+    code = Code.OUTLINES_UNREADABLE
+
+
+class DetectionsError(CaseError):
+    """Another system's detections for a slide cannot be read."""
+
+    code = Code.DETECTIONS_UNREADABLE
 
 
 class CohortError(FedpathError):
@@ -37,8 +61,10 @@ class StateError(FedpathError):
     """A site's or a hub's folder is missing, damaged or in use."""
 
 
-class FederationError(FedpathError):
+class FederationError(CodedError):
     """The other side cannot be reached, or refused."""
+
+    code = Code.HUB_UNREACHABLE
 
 
 class MessageError(FederationError):

@@ -5,16 +5,21 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from stat import S_ISDIR
 
 from filelock import FileLock, Timeout
 
-from fedpath.errors import FedpathError, StateError
+from fedpath.codes import Code
+from fedpath.errors import CodedError, FedpathError, StateError
 
 
 def read_bytes(path: Path, error: type[FedpathError], limit_mb: int) -> bytes:
     try:
         if path.stat().st_size > limit_mb << 20:
-            raise error(f"{path} is over the limit of {limit_mb} MB. Is it the right file?")
+            message = f"{path} is over the limit of {limit_mb} MB. Is it the right file?"
+            raise (
+                error(message, Code.OVER_LIMIT) if issubclass(error, CodedError) else error(message)
+            )
         return path.read_bytes()
     except OSError as cause:
         raise error(f"{path} cannot be read: {cause.strerror}. Check the path.") from None
@@ -49,9 +54,11 @@ def fingerprint(path: Path) -> str:
     """Changes when the file is replaced, even under its old name and date."""
     try:
         status = path.stat()
+        # A DICOM slide is a folder, which does not change when a file in it is overwritten.
+        parts = map(fingerprint, sorted(path.iterdir())) if S_ISDIR(status.st_mode) else ()
     except OSError:
         return f"{path}|unreadable"
-    return f"{path}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
+    return "|".join([f"{path}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}", *parts])
 
 
 @contextmanager

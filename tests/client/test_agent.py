@@ -7,7 +7,7 @@ import pytest
 from fedpath.messages.enrolment import Coordinator, Invitation
 from fedpath.messages.replies import Reason, Refusal, Reply
 from fedpath.messages.signing import Signed, create_key, public_pem
-from fedpath.messages.tasks import Compare, Parcel, Task, Train, Validate
+from fedpath.messages.tasks import Compare, Parcel, Survey, Task, Train, Validate
 from fedpath.metrics.figures import Undefined
 from fedpath.plan.schema import Evaluation, Mining, Training
 from fedpath_client.agent.answering import Answerer
@@ -102,3 +102,14 @@ def test_a_few_patients_cannot_be_had_by_subtracting_two_evaluations(tmp_path, r
     hospital.ask(COMPARE, (0, 1))
     hospital.manifest.write_text("\n".join(hospital.manifest.read_text().splitlines()[:-removed]))
     assert hospital.ask(COMPARE, (2, 1)).comparison.figures[1].auc_reason == reason
+
+
+def test_a_survey_gives_counts_and_codes_under_the_same_minimum(tmp_path):
+    hospital = Hospital(tmp_path, "train", ["train"] * 14 + ["val"] * 4)
+    work = Survey(architecture="patch-cnn", recipe=PATCHES, slide_labels=False)
+    first = hospital.ask(work, seeds=())
+    assert (first.obstacle, first.splits["train"].cases, first.splits["val"]) == (None, 14, None)
+    (tmp_path / "data/SECRET-3.png").write_text("damaged")
+    second = hospital.ask(work, seeds=())
+    assert (second.problems, second.splits["train"]) == ({"image-unreadable": 1}, None)
+    assert hospital.ask(work.replace(architecture="nothing"), seeds=()).obstacle == Reason.BAD_MODEL

@@ -2,13 +2,16 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import openpyxl
 import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedpath.errors import ManifestError, OutlineError
-from fedpath.imaging.outlines import asap_xml
+from fedpath.imaging.readers.interface import Header
+from fedpath.outlines.asap import asap_xml
+from fedpath.outlines.qupath import qupath_geojson
 from fedpath_client.cohort.case import Case
 from fedpath_client.cohort.manifest import read_manifest
 from fedpath_client.cohort.splits import assign_splits
@@ -107,7 +110,7 @@ def test_itc_is_negative_but_its_tissue_is_not_known_to_be_normal(read):
 def test_outlines_that_contradict_the_row_are_refused(tmp_path, label, areas, message):
     (tmp_path / "a.xml").write_bytes(asap_xml([("", shapely.box(*box)) for box in areas]))
     with pytest.raises(OutlineError, match=message):
-        Case(Path("a.svs"), "p", label, tmp_path / "a.xml").read_tumour((100, 100))
+        Case(Path("a.svs"), "p", label, tmp_path / "a.xml").read_tumour(Header("", 100, 100))
 
 
 def cohort(labels):
@@ -127,3 +130,34 @@ def test_new_rows_and_new_labels_never_move_a_patient(before, after):
     known = assign_splits(cohort(before), {})
     assert assign_splits(cohort(before)[::-1], {}) == known
     assert known.items() <= assign_splits(cohort(after), known).items()
+
+
+def test_a_workbook_reads_as_its_csv(read, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes come first"])
+    sheet = book.create_sheet()
+    sheet.append(["Our slides"])
+    sheet.append(["Path", "label", "patient", "annotation", "split", "mpp"])
+    sheet.append(["a\\1.svs", 1, 7, "a/1.xml", "train", 0.5])
+    sheet.append(["a/2.svs", 0.0, 7, None, "test"])
+    sheet["C3"].number_format = "000"
+    book.save(tmp_path / "m.xlsx")
+    assert read_manifest(tmp_path / "m.xlsx") == read(CLEAN)
+    (tmp_path / "m.xlsx").write_text(CLEAN)
+    with pytest.raises(ManifestError, match="not an XLSX workbook"):
+        read_manifest(tmp_path / "m.xlsx")
+
+
+def test_qupath_outlines_land_on_the_tissue_when_the_scan_starts_elsewhere(tmp_path):
+    slide, lesion = Header("", 9000, 9000, bounds_origin=(5000, 7000)), (5100, 7100, 5200, 7300)
+    (tmp_path / "a.geojson").write_bytes(qupath_geojson([("", shapely.box(*lesion))], (5000, 7000)))
+    (tmp_path / "a.xml").write_bytes(asap_xml([("", shapely.box(*lesion))]))
+    for name in ("a.geojson", "a.xml"):
+        assert Case(Path(), "p", "positive", tmp_path / name).read_tumour(slide).bounds == lesion
+
+
+def test_the_groups_file_beside_the_manifest_applies_to_its_cases(read, tmp_path):
+    (before, _) = read(CLEAN)
+    (tmp_path / "groups.toml").write_text('tumour = ["Karzinom"]')
+    (after, _) = read(CLEAN)
+    assert after.groups.meaning(" karzinom") == "tumour" and after.revision() != before.revision()

@@ -11,22 +11,33 @@ import tifffile
 from PIL import Image
 
 from fedpath.errors import CaseError
-from fedpath.imaging.outlines import asap_xml, read_asap
+from fedpath.outlines.asap import asap_xml
 from fedpath_client.evaluation.external import read_detections
 from fedpath_server.demo.hospitals import write_pyramid
-from helpers import GREEN, green_detector, random_model, run, run_json, save_bundle, texture
+from helpers import (
+    YELLOW,
+    corrupt_tile,
+    random_model,
+    read_tumour,
+    run,
+    run_json,
+    save_bundle,
+    texture,
+    write_dicom,
+    yellow_detector,
+)
 
 LESION = (320, 128, 512, 320)
 
 
 @pytest.fixture
 def work(tmp_path):
-    """A bundle that finds green, a slide with a green lesion, and one without."""
-    save_bundle(tmp_path / "model", green_detector())
+    """A bundle that finds yellow, a slide with a yellow lesion, and one without."""
+    save_bundle(tmp_path / "model", yellow_detector())
     (tmp_path / "slides").mkdir()
     pixels = texture(448, 640)
     write_pyramid(tmp_path / "slides/clear.tif", pixels, 2.0)
-    pixels[128:320, 320:512] = GREEN
+    pixels[128:320, 320:512] = YELLOW
     write_pyramid(tmp_path / "slides/marked.tif", pixels, 2.0)
     (tmp_path / "slides/marked.xml").write_bytes(asap_xml([("", shapely.box(*LESION))]))
     (tmp_path / "m.csv").write_text(
@@ -46,14 +57,14 @@ def test_predict_writes_files_that_score_as_evaluate_does(work):
     clear, marked = table(work / "out").values()
     assert (clear["call"], marked["call"], marked["detections"]) == ("negative", "positive", "1")
     assert float(marked["score"]) > 0.9 and float(clear["score"]) == 0
-    outline = read_asap(work / "out/marked.detections.xml")
+    outline = read_tumour(work / "out/marked.detections.xml")
     assert outline.bounds == pytest.approx(LESION, abs=16)
     geojson = json.loads((work / "out/marked.detections.geojson").read_text())
     assert shapely.geometry.shape(geojson["features"][0]["geometry"]).equals(outline)
     heatmap = tifffile.imread(work / "out/marked.heatmap.tif")
     assert heatmap.shape == (28, 40) and heatmap[14, 26] > 0.9 > 0.1 > heatmap[14, 5]
     overlay = np.asarray(Image.open(work / "out/marked.overlay.png"))
-    assert overlay[358, 665, 2] < 50 < overlay[358, 100, 2]
+    assert overlay[358, 665, 1] < 230 and overlay[358, 665, 2] < 50 < overlay[358, 100, 2]
 
     evaluated = run_json("client", "evaluate", "model", "m.csv", cwd=work)
     assert evaluated == run_json("client", "score", "m.csv", "--detections", "out", cwd=work)
@@ -69,7 +80,7 @@ def test_a_failed_case_is_never_negative_and_no_output_is_overwritten(work):
     shutil.copy(work / "slides/clear.tif", work / "slides/other/marked.tif")
     shutil.copy(work / "slides/clear.tif", work / "slides/=cmd.tif")
     (work / "slides/broken.svs").write_text("not a slide")
-    Image.fromarray(np.full((96, 96, 3), GREEN, np.uint8)).save(work / "patch.png")
+    Image.fromarray(np.full((96, 96, 3), YELLOW, np.uint8)).save(work / "patch.png")
     run("client", "predict", "model", "slides", "--out", "out", cwd=work, status=3)
     run("client", "predict", "model", "patch.png", "gone.svs", "--out", "out", cwd=work, status=3)
 
@@ -128,3 +139,23 @@ def test_score_agrees_with_the_official_convention_on_real_outlines(data):
 )
 def test_bad_input_gets_a_message(work, arguments, message):
     assert message in run(*arguments.split(), cwd=work, status=1).stderr
+
+
+def test_a_damaged_slide_may_be_positive_but_is_never_negative(work):
+    for name in ("clear", "marked"):
+        corrupt_tile(work / f"slides/{name}.tif")
+    write_dicom(work / "slides/scan", texture(256, 256), 2.0)
+    Image.fromarray(np.full((300, 300, 3), YELLOW, np.uint8)).save(work / "slides/flat.png")
+    run("client", "predict", "model", "slides", "--mpp", 2, "--out", "out", cwd=work, status=3)
+    rows = {row["files"]: row for row in table(work / "out").values()}
+    assert {name: (row["status"], row["call"]) for name, row in rows.items()} == {
+        "clear": ("partial", ""),
+        "marked": ("partial", "positive"),
+        "flat": ("ok", "positive"),
+        "scan": ("ok", "negative"),
+    }
+    assert not (work / "out/clear.csv").exists()
+    assert (
+        0.2 < float(rows["clear"]["unanalysed_share"]) < 0.5
+        and "damaged" in rows["clear"]["problem"]
+    )

@@ -2,36 +2,39 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import shapely
 import torch
+from torch.utils.data import DataLoader
 
 from fedpath.bundle import Model
 from fedpath.errors import CohortError
 from fedpath.imaging.cache import TileCache
-from fedpath.imaging.outlines import asap_xml
 from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
 from fedpath.messages.tasks import Train
+from fedpath.outlines.asap import asap_xml
 from fedpath.plan.schema import Mining, Training
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.manifest import read_manifest
 from fedpath_client.mining import HardNegatives, mine
 from fedpath_client.modalities.patches import Patches
-from fedpath_client.modalities.slides import Slides
-from fedpath_client.training.sampling import draw_samples
+from fedpath_client.modalities.slides import MAX_OPEN_SLIDES, Slides
+from fedpath_client.training.batches import Batches
+from fedpath_client.training.sampling import Sample, draw_samples
 from fedpath_client.training.trainer import fine_tune
 from fedpath_server.demo.hospitals import write_pyramid
 from helpers import (
     CPU,
-    GREEN,
     PATCHES,
     SLIDES,
-    green_detector,
+    YELLOW,
     random_model,
     scorer_of,
     texture,
     write_patch_site,
+    yellow_detector,
 )
 
 TRAINING = Training(rounds=1, tiles_per_case=50, tumour_share=0.2, batch_size=16)
@@ -89,16 +92,16 @@ def test_one_class_cannot_train(hospital):
 
 @pytest.fixture
 def deceptive(tmp_path):
-    """Green fools the detector: a large patch, a speck, and a patch that touches the tumour."""
+    """Yellow fools the detector: a large patch, a speck, and a patch that touches the tumour."""
     pixels = texture(512, 768)
-    pixels[64:224, 64:224] = pixels[400:432, 64:96] = pixels[64:224, 500:700] = GREEN
+    pixels[64:224, 64:224] = pixels[400:432, 64:96] = pixels[64:224, 500:700] = YELLOW
     write_pyramid(tmp_path / "s.tif", pixels, 2.0)
     (tmp_path / "s.xml").write_bytes(asap_xml([("", shapely.box(650, 150, 760, 400))]))
     return Case(tmp_path / "s.tif", "p", "positive", tmp_path / "s.xml")
 
 
 def mined_from(cases, known=None, round_number=1, max_tiles=10**9):
-    scorer, rng = scorer_of(green_detector()), np.random.default_rng(0)
+    scorer, rng = scorer_of(yellow_detector()), np.random.default_rng(0)
     known = known or HardNegatives()
     return mine(known, round_number, cases, Slides(SLIDES), scorer, max_tiles, rng, SetAside())
 
@@ -148,9 +151,32 @@ def test_fine_tuning_in_mixed_precision_learns(tmp_path, device):
     model, hardware = random_model(PATCHES), Hardware.choose(device)
     training = TRAINING.replace(tiles_per_case=48, tumour_share=0.5)
     trained = train(model, cases[:20], Patches(PATCHES), training, hardware)
-    scorer = Scorer(Model.with_weights(model.spec, trained.weights), hardware)
+    scorer = Scorer.load(Model.with_weights(model.spec, trained.weights), hardware)
     findings = list(Patches(PATCHES).examine(cases[20:], scorer, SetAside()))
     scores = {
         side: [f.outcome.score for f in findings if f.case.positive == side] for side in (0, 1)
     }
     assert min(scores[1]) > max(scores[0])
+
+
+def test_a_slide_labelled_only_as_a_whole_trains_when_the_plan_says_so(hospital):
+    cases = [replace(case, annotation=None) for case in read_manifest(hospital / "manifest.csv")]
+    with pytest.raises(CohortError, match="tumour samples"):
+        draw(cases)
+    samples = draw(cases, Slides(SLIDES, slide_labels=True)).samples
+    assert {(s.case, s.tumour) for s in samples} == {(case, case.positive) for case in cases}
+    assert all(np.hypot(s.x - 320, s.y - 320) < 310 for s in samples)
+
+
+def test_hundreds_of_slides_give_the_same_batches_with_any_workers_and_bounded_handles(tmp_path):
+    write_pyramid(tmp_path / "0.tif", texture(128, 128), 2.0)
+    for index in range(1, 400):
+        (tmp_path / f"{index}.tif").write_bytes((tmp_path / "0.tif").read_bytes())
+    samples = [Sample(Case(tmp_path / f"{i}.tif", "p"), i % 99, 64, False) for i in range(400)]
+    batches = Batches(samples, Slides(SLIDES), TRAINING.augmentation, 50, seed=0)
+    handles = psutil.Process().num_fds()
+    plain = torch.cat([batches[index].tiles for index in range(len(batches))])
+    assert psutil.Process().num_fds() <= handles + MAX_OPEN_SLIDES
+    for method in ("fork", "spawn"):
+        loader = DataLoader(batches, batch_size=None, num_workers=4, multiprocessing_context=method)
+        assert torch.cat([batch.tiles for batch in loader]).equal(plain)

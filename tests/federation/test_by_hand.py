@@ -3,8 +3,11 @@
 import json
 import shutil
 import signal
+import socket
 import ssl
+import time
 from base64 import b64encode
+from dataclasses import replace
 
 import httpx
 import psutil
@@ -13,6 +16,7 @@ from mlflow import MlflowClient
 
 from fedpath.bundle import read_bundle
 from fedpath.messages.signing import create_key, public_pem
+from fedpath_client.checking.machine import check_hub
 from fedpath_client.site import Site
 from fedpath_server.hub.federation import online_keys
 from fedpath_server.hub.state import Hub, free_ports
@@ -152,6 +156,37 @@ def test_a_site_listens_on_no_port_and_a_folder_serves_one_process(promoted):
         assert (
             "already runs" in run(program, "start", cwd=promoted.folder / folder, status=1).stderr
         )
+
+
+def test_both_sides_check_before_a_run(federation):
+    report = run_json("client", "check", cwd=federation.folder / "a")
+    assert (report["cases"], report["problems"]) == (52, [])
+    readiness = federation.server("check", "plan.toml")
+    sites = {name: site["report"]["splits"] for name, site in readiness["sites"].items()}
+    assert sites["a"]["train"] == {"cases": 32, "positive_patients": 16, "negative_patients": 16}
+    assert list(sites["h"]) == ["test"]
+    unfit = federation.server("check", "lymph-node-quick", status=1)["sites"]["a"]
+    assert "no-samples" in unfit["obstacle"] and unfit["report"]["problems"] == {
+        "bad-resolution": 52
+    }
+
+
+def test_check_names_a_wrong_clock_certificate_or_address(federation, tmp_path, monkeypatch):
+    site = Site.open(federation.folder / "a")
+
+    def codes(site):
+        return [problem.code for problem in check_hub(site)]
+
+    stranger = Hub.create(tmp_path, site.coordinator.address, 1, None).coordinator
+    assert codes(replace(site, coordinator=stranger)) == ["bad-certificate"]
+    assert codes(replace(site, key=create_key(tmp_path / "key"))) == ["not-enrolled"]
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = site.coordinator.replace(address=f"127.0.0.1:{closed.getsockname()[1]}")
+        assert codes(replace(site, coordinator=nowhere)) == ["hub-unreachable"]
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 30)
+    assert codes(site) == ["clock-wrong"]
 
 
 def test_a_worse_model_is_not_promoted(promoted):

@@ -12,7 +12,7 @@ from fedpath.plan.recipe import Clahe, Thresholds
 from fedpath_client.cohort.case import Case
 from fedpath_client.modalities.slides import Slides
 from fedpath_server.demo.hospitals import write_pyramid
-from helpers import GREEN, PATCHES, SLIDES, green_detector, random_model, scorer_of, texture
+from helpers import PATCHES, SLIDES, YELLOW, random_model, scorer_of, texture, yellow_detector
 
 
 def heatmap_of(path, model):
@@ -63,9 +63,9 @@ def test_a_model_trained_with_clahe_on_loose_patches_gets_it_patch_by_patch(path
 def test_a_mark_in_the_far_corner_stays_in_place_and_glass_is_not_scored(tmp_path, mpp):
     pixels = np.full((1303, 2711, 3), 243, np.uint8)
     pixels[700:, 2000:] = texture(603, 711)
-    pixels[1003:, 2411:] = GREEN
+    pixels[1003:, 2411:] = YELLOW
     write_pyramid(tmp_path / "s.tif", pixels, mpp)
-    heatmap = heatmap_of(tmp_path / "s.tif", green_detector())
+    heatmap = heatmap_of(tmp_path / "s.tif", yellow_detector())
     (found,) = find_detections(heatmap, Thresholds())
     assert found.outline.bounds == pytest.approx((2411, 1003, 2711, 1303), abs=heatmap.cell_px)
     assert heatmap.tiles == pytest.approx(603 * 711 / heatmap.cell_px**2, rel=0.15)
@@ -76,7 +76,7 @@ def test_regions_are_8_connected_placed_at_their_peak_and_small_ones_dropped():
     logits[range(4), range(4)] = [1, 2, 3, 0]
     logits[8:10, 8:10] = 9
     logits[10, 0:5] = 4
-    first, second = find_detections(Heatmap(logits, cell_px=100, mpp=0.5), Thresholds())
+    first, second = find_detections(Heatmap(logits, 100, 0.5, np.isinf(logits)), Thresholds())
     assert (first.logit, first.diameter_um) == (4, pytest.approx(np.hypot(250, 50)))
     assert first.outline.equals(shapely.box(0, 1000, 500, 1100))
     assert (second.logit, second.x, second.y) == (3, 250, 250)

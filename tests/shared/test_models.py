@@ -4,13 +4,19 @@ import torch
 
 from fedpath.bundle import Model, export_bundle, read_bundle
 from fedpath.errors import BundleError, PlanError
-from fedpath.models.building import build_network, expected_normalisation, load_network
+from fedpath.models.building import build_network, expected_normalisation
 from helpers import SLIDES, model_of, random_model, save_bundle, scorer_of, texture
 
 
 @pytest.mark.parametrize(("name", "count"), [("densenet-valid", 391_234), ("patch-cnn", 606_898)])
 def test_parameter_counts(name, count):
     assert sum(p.numel() for p in build_network(name, 0).parameters()) == count
+
+
+def test_the_tissue_network():
+    features = build_network("tissue-cnn", 360).features
+    assert sum(p.numel() for p in features.parameters()) == 22_560
+    assert features(torch.zeros(1, 3, 360, 360)).numel() == 40_344
 
 
 @pytest.mark.parametrize(("side", "cells"), [(279, 1), (295, 2), (1287, 64)])
@@ -46,7 +52,7 @@ def test_a_model_that_gives_nan_is_an_error_not_a_negative():
 def test_weights_of_another_architecture_are_refused():
     model = random_model()
     with pytest.raises(BundleError, match="do not fit resnet18"):
-        load_network(Model(model.spec.replace(architecture="resnet18"), model.weights))
+        scorer_of(Model(model.spec.replace(architecture="resnet18"), model.weights))
 
 
 def test_a_bundle_round_trips_and_a_changed_byte_is_found(tmp_path):

@@ -11,9 +11,10 @@ from fedpath.errors import (
 )
 from fedpath.messages.replies import Reason, Refusal, Reply, Result, Update
 from fedpath.messages.signing import Signed
-from fedpath.messages.tasks import Compare, Parcel, Task, Train, Validate
+from fedpath.messages.tasks import Compare, Parcel, Survey, Task, Train, Validate
 from fedpath.terminal import log
 from fedpath_client.agent.duties import DeclinedError, Duties
+from fedpath_client.agent.survey import survey
 from fedpath_client.site import Site
 
 _REASONS: dict[type[Exception], Reason] = {
@@ -66,5 +67,7 @@ class Answerer:
                 return self._duties.validate(validation, models), []
             case Compare() as comparison, "holdout":
                 return self._duties.compare(comparison, models), []
+            case Survey() as question, _:
+                return survey(self._site, question, self._duties.hardware), []
             case work, role:
                 raise DeclinedError(Reason.WRONG_ROLE, f"A {role} site does not {work.kind}.")

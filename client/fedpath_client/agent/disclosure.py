@@ -8,7 +8,6 @@ from pydantic import Field
 
 from fedpath.messages.replies import Assessment
 from fedpath.metrics.figures import Comparison, Figures, Undefined
-from fedpath.plan.recipe import ModelSpec
 from fedpath.records import Record, Stored
 
 
@@ -54,7 +53,7 @@ class Disclosures(Stored):
     cohorts: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """The patients behind each set of figures, by a digest of them."""
     scored_on: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """For each hash of weights, the keys of the cohorts that it was scored on."""
+    """For each subject, such as a hash of weights, the keys of the cohorts reported on."""
 
     @classmethod
     def open(cls, path: Path) -> "Disclosures":
@@ -65,19 +64,17 @@ class Disclosures(Stored):
         return next((look.answer for look in same), None)
 
     def reveals_few(
-        self, models: Sequence[ModelSpec], patients: Collection[str], min_patients: int
+        self, subjects: Sequence[str], patients: Collection[str], min_patients: int
     ) -> bool:
-        """Whether the difference from earlier figures of a model would be that of a few people."""
-        keys = {key for model in models for key in self.scored_on.get(model.weights_sha256, ())}
+        """Whether the change since earlier figures on a subject is that of a few people."""
+        keys = {key for subject in subjects for key in self.scored_on.get(subject, ())}
         changes = (len(set(self.cohorts[key]).symmetric_difference(patients)) for key in keys)
         return any(0 < change < min_patients for change in changes)
 
-    def after_scoring(
-        self, models: Sequence[ModelSpec], patients: Collection[str]
-    ) -> "Disclosures":
+    def after_disclosing(self, subjects: Sequence[str], patients: Collection[str]) -> "Disclosures":
         members = tuple(sorted(patients))
         key = hashlib.sha256(repr(members).encode()).hexdigest()
         scored_on = dict(self.scored_on)
-        for weights in (model.weights_sha256 for model in models):
-            scored_on[weights] = tuple({*scored_on.get(weights, ()), key})
+        for subject in subjects:
+            scored_on[subject] = tuple({*scored_on.get(subject, ()), key})
         return self.replace(cohorts={**self.cohorts, key: members}, scored_on=scored_on)

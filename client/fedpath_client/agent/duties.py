@@ -10,6 +10,7 @@ from fedpath.errors import FedpathError
 from fedpath.imaging.cache import TileCache
 from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
+from fedpath.inference.screen import screen_for
 from fedpath.messages.replies import Assessment, Reason, Update
 from fedpath.messages.tasks import Compare, Train, Validate
 from fedpath.metrics.bootstrap import compare
@@ -39,22 +40,27 @@ class Duties:
     def __init__(self, site: Site) -> None:
         self._site, self._settings = site, site.settings
         self._cache = TileCache(site.folder / "cache", int(site.settings.cache_gb * 1e9))
-        self._disclosures = site.folder / "disclosures.json"
+        self._disclosures = site.disclosures_file
         self.hardware = Hardware.choose(site.settings.device, site.settings.precision == "mixed")
 
     def train(self, work: Train, model: Model) -> tuple[Update, bytes]:
         cases, set_aside = self._cases("train"), SetAside()
         self._require_patients(cases)
-        modality = modality_for(model.spec.recipe, self._cache)
+        recipe, scorer = model.spec.recipe, Scorer.load(model, self.hardware)
+        screen = screen_for(recipe, scorer.tissue_model)
+        modality = modality_for(
+            recipe, self._cache, screen, slide_labels=work.training.slide_labels
+        )
         seed = [work.seed, work.round, *self._site.name.encode()]
         mining_rng, rng = np.random.default_rng(seed).spawn(2)
 
         record = self._site.folder / "mined" / f"{work.run}.json"
         mined = HardNegatives.load(record) if record.exists() else HardNegatives()
         if work.mining.is_due(work.round) and mined.round < work.round:
-            scorer, budget = Scorer(model, self.hardware), work.mining.max_tiles
+            budget = work.mining.max_tiles
             mined = mine(mined, work.round, cases, modality, scorer, budget, mining_rng, set_aside)
             mined.save(record)
+        del scorer  # training needs the memory
 
         draw = draw_samples(
             cases, modality, work.training, mined, work.mining.share, rng, set_aside
@@ -104,19 +110,19 @@ class Duties:
         self, cases: Sequence[Case], models: Sequence[Model], evaluation: Evaluation
     ) -> Assessment:
         set_aside, minimum = SetAside(), self._settings.min_patients
-        scorers = (Scorer(model, self.hardware) for model in models)
+        scorers = (Scorer.load(model, self.hardware) for model in models)
         outcomes = outcomes_on_same_cases(scorers, cases, set_aside, self._cache)
         comparison = compare(outcomes, evaluation)
         log.info("Scored %d cases: %s", len(outcomes[0]), comparison.figures[0].summary())
 
-        specs = [model.spec for model in models]
+        hashes = [model.spec.weights_sha256 for model in models]
         patients = {outcome.patient for outcome in outcomes[0]}
         disclosures = Disclosures.open(self._disclosures)
         comparison = suppressed(comparison, minimum)
-        if disclosures.reveals_few(specs, patients, minimum):
+        if disclosures.reveals_few(hashes, patients, minimum):
             comparison = withheld(comparison, Undefined.SMALL_CHANGE)
         if comparison.figures[0].auc:
-            disclosures.after_scoring(specs, patients).save(self._disclosures)
+            disclosures.after_disclosing(hashes, patients).save(self._disclosures)
         return Assessment(comparison=comparison, set_aside=len(set_aside))
 
     def _cases(self, split: Split) -> list[Case]:

@@ -1,19 +1,25 @@
 """One row of a manifest, and what is known of its tumour."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from fedpath.codes import Code
 from fedpath.errors import CaseError, OutlineError
 from fedpath.files import fingerprint
-from fedpath.imaging.outlines import read_asap
+from fedpath.imaging.archive import split_entry
+from fedpath.imaging.readers.interface import Header
+from fedpath.outlines.groups import Groups
+from fedpath.outlines.reading import Outlines, read_outlines
 from fedpath.terminal import log
 
 Split = Literal["train", "val", "test"]
 Label = Literal["negative", "itc", "positive"]
+
+_USUAL_GROUPS = Groups()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +31,8 @@ class Case:
     split: Split | None = None
     mpp: float | None = None
     complete: bool = True
+    groups: Groups = field(default=_USUAL_GROUPS, hash=False)
+    row: int | None = field(default=None, compare=False)
 
     @property
     def positive(self) -> bool:
@@ -35,34 +43,50 @@ class Case:
         """Whether a slide's unmarked tissue is known to be normal."""
         return self.complete and (self.label == "negative" or self.annotation is not None)
 
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (split_entry(self.path)[0], self.annotation) if path]
+
     def revision(self) -> str:
         """Changes when the row's truth or one of its files does."""
-        files = [fingerprint(path) for path in (self.path, self.annotation) if path]
-        return "|".join([f"{self.label}|{self.complete}|{self.mpp}", *files])
+        groups = self.groups.digest() if self.annotation else ""
+        row = f"{self.path.name}|{self.label}|{self.complete}|{self.mpp}|{groups}"
+        return "|".join([row, *map(fingerprint, self.files)])
 
-    def read_tumour(self, slide_size: tuple[int, int] | None = None) -> BaseGeometry:
-        """The outlined tumour, checked against the label and, if given, the slide's size."""
+    def read_tumour(self, slide: Header | None = None) -> BaseGeometry:
         if self.annotation is None:
             return shapely.Polygon()
-        tumour = read_asap(self.annotation)
+        outlines = read_outlines(self.annotation)
+        for warning in outlines.warnings(self.groups):
+            log.warning("%s", warning)
+        return self.tumour_in(outlines, slide)
+
+    def tumour_in(self, outlines: Outlines, slide: Header | None) -> BaseGeometry:
+        """Checked against the label and, if given, the slide's size."""
+        tumour = outlines.tumour(self.groups, slide.bounds_origin if slide else (0, 0))
         if self.label == "negative" and not tumour.is_empty:
             raise OutlineError(
-                f"{self.annotation} outlines tumour on a slide labelled negative. "
-                "Correct the label, or remove the outlines."
+                f"{outlines.path} outlines tumour on a slide labelled negative. "
+                "Correct the label, or remove the outlines.",
+                Code.LABEL_CONFLICT,
             )
-        if self.label != "negative" and tumour.is_empty:
+        if self.label in ("positive", "itc") and tumour.is_empty:
             raise OutlineError(
-                f"{self.annotation} outlines no tumour on a slide labelled {self.label}. "
-                "Draw it, or empty that row's `annotation` cell."
+                f"{outlines.path} outlines no tumour on a slide labelled {self.label}. "
+                "Draw it, or empty that row's `annotation` cell.",
+                Code.LABEL_CONFLICT,
             )
-        if (
-            slide_size
-            and not shapely.box(0, 0, *slide_size).intersects(shapely.get_parts(tumour)).all()
-        ):
-            raise OutlineError(
-                f"{self.annotation} has outlines off the slide, which is {slide_size[0]} x "
-                f"{slide_size[1]} px. Check that it belongs to {self.path.name}."
-            )
+        if slide and not tumour.is_empty:
+            frame = shapely.box(0, 0, slide.width, slide.height)
+            parts = shapely.get_parts(tumour)
+            # A hand may stray over the edge, but not with most of an outline.
+            if (shapely.area(frame.intersection(parts)) < shapely.area(parts) / 2).any():
+                raise OutlineError(
+                    f"{outlines.path} has outlines off the slide, which is {slide.width} x "
+                    f"{slide.height} px. Check that it belongs to {self.path.name}.",
+                    Code.OUTLINES_OFF_SLIDE,
+                )
+            return tumour if frame.covers(tumour) else tumour.intersection(frame)
         return tumour
 
 
@@ -71,5 +95,6 @@ class SetAside(dict[Path, str]):
 
     def add(self, case: Case, cause: CaseError | str) -> None:
         if case.path not in self:
-            log.warning("Set aside: %s", cause)
-            self[case.path] = str(cause)
+            reason = f"row {case.row}: {cause}" if case.row else str(cause)
+            log.warning("Set aside: %s", reason)
+            self[case.path] = reason

@@ -1,67 +1,95 @@
-"""Reading a manifest into cases, reporting every faulty row at once."""
+"""Reading a manifest into cases, finding every faulty row in one pass."""
 
 import difflib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from fedpath.codes import Code
 from fedpath.errors import ManifestError
 from fedpath.imaging.slide import MAX_MPP, MIN_MPP
-from fedpath_client.cohort.case import Case, Label, Split
-from fedpath_client.cohort.table import parse_number, read_table
+from fedpath.outlines.groups import Groups, read_groups
+from fedpath_client.cohort.case import Case
+from fedpath_client.cohort.columns import COLUMNS, FLAGS, LABELS, SPLITS
+from fedpath_client.cohort.layouts import folder_of, table_of
+from fedpath_client.cohort.problem import Problem
+from fedpath_client.cohort.table import Row, Table, parse_number
 
-_COLUMNS = ("path", "label", "patient", "annotation", "split", "mpp", "complete")
-_LABELS: dict[str, Label] = {
-    **dict.fromkeys(("0", "negative", "normal", "benign"), "negative"),
-    **dict.fromkeys(("1", "positive", "tumor", "tumour", "malignant"), "positive"),
-    **dict.fromkeys(("micro", "macro"), "positive"),
-    "itc": "itc",
-}
-_SPLITS: dict[str, Split] = {"train": "train", "val": "val", "validation": "val", "test": "test"}
-_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _MAX_PROBLEMS_SHOWN = 20
 
 T = TypeVar("T")
 
 
-def read_manifest(path: Path, *, labelled: bool = True) -> list[Case]:
-    """Sorted by path, so that the order of the rows changes no result."""
-    rows = read_table(path, "path")
-    if not rows:
-        raise ManifestError(f"{path} lists no cases. Add one row for each slide or patch.")
-    _check_columns(path, list(rows[0][1]), labelled)
-    folder = path.parent.resolve()
-    # Once a column is in use, a blank in it is an oversight, and guessing could leak a patient.
-    in_use = {name for name in ("patient", "split") if any(row.get(name) for _, row in rows)}
-    required = ["path", "label", *sorted(in_use)] if labelled else ["path"]
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    table: Table
+    cases: list[Case]
+    """One for each row that names a new file. Where a cell is faulty, its value is left out."""
+    problems: list[Problem]
 
-    cases, problems = [], []
-    row_of_file: dict[Path, int] = {}
-    split_of_patient: dict[str, tuple[Split | None, int]] = {}
-    for number, row in rows:
-        try:
-            case = _case(row, folder, required)
-            if (earlier := row_of_file.setdefault(case.path, number)) != number:
-                raise ValueError(f"{row['path']!r} is also in row {earlier}; list each file once")
-            split, earlier = split_of_patient.setdefault(case.patient, (case.split, number))
-            if split != case.split:
-                raise ValueError(
-                    f"patient {case.patient!r} is in {case.split} here but in {split} in "
-                    f"row {earlier}; keep a patient in one split"
-                )
-            cases.append(case)
-        except ValueError as problem:
-            problems.append(f"\n  row {number}: {problem}")
-    if problems:
-        shown = "".join(problems[:_MAX_PROBLEMS_SHOWN])
-        raise ManifestError(f"{path} cannot be used; faulty rows: {len(problems)}{shown}")
-    return sorted(cases, key=lambda case: str(case.path))
+    def sound_cases(self) -> list[Case]:
+        """Sorted by path, so that the order of the rows changes no result."""
+        if self.problems:
+            shown = "".join(f"\n  {problem}" for problem in self.problems[:_MAX_PROBLEMS_SHOWN])
+            raise ManifestError(
+                f"{self.path} cannot be used. Problems ({len(self.problems)}):{shown}",
+                self.problems[0].code,
+            )
+        return sorted(self.cases, key=lambda case: str(case.path))
+
+    def uses(self, column: str) -> bool:
+        return any(row.get(column) for _, row in self.table)
+
+
+def read_manifest(path: Path, *, labelled: bool = True) -> list[Case]:
+    return parse_manifest(path, labelled=labelled).sound_cases()
+
+
+def parse_manifest(path: Path, *, labelled: bool = True, split_later: bool = False) -> Manifest:
+    """Raises only if no row can be understood."""
+    manifest = Manifest(path, table_of(path), [], [])
+    if not manifest.table:
+        raise ManifestError(f"{path} lists no cases. Add one row for each slide or patch.")
+    _check_columns(path, list(manifest.table[0][1]), labelled)
+    folder = folder_of(path)
+    groups = read_groups(folder)
+    # Once a column is in use, a blank in it is an oversight, and guessing could leak a patient.
+    in_use = filter(manifest.uses, ["patient"] if split_later else ["patient", "split"])
+    required = ["path", "label", *in_use] if labelled else ["path"]
+
+    by_file: dict[str, Case] = {}
+    by_patient: dict[str, Case] = {}
+    for number, row in manifest.table:
+        cells = _Cells(number, row, manifest.problems)
+        for name in required:
+            if not row[name]:
+                cells.report(f"`{name}` is empty; fill it in")
+        case = cells.case(folder, groups)
+        if not row["path"]:
+            continue
+        if (earlier := by_file.setdefault(str(case.path), case)) is not case:
+            message = f"{row['path']!r} is also in row {earlier.row}; list each file once"
+            cells.report(message, Code.DUPLICATE_FILE)
+            continue
+        if (
+            case.split
+            and (earlier := by_patient.setdefault(case.patient, case)).split != case.split
+        ):
+            cells.report(
+                f"patient {case.patient!r} is in {case.split} here but in {earlier.split} in "
+                f"row {earlier.row}; keep a patient in one split",
+                Code.SPLIT_LEAK,
+            )
+        manifest.cases.append(case)
+    return manifest
 
 
 def require_files(manifest: Path, cases: Sequence[Case]) -> None:
-    paths = (path for case in cases for path in (case.path, case.annotation) if path)
-    if missing := [f"\n  {path}" for path in paths if not path.exists()]:
+    paths = ((case.row, path) for case in cases for path in case.files)
+    if missing := [f"\n  row {row}: {path}" for row, path in paths if not path.exists()]:
         raise ManifestError(
             f"{manifest} names files that do not exist ({len(missing)}). Correct their paths, "
             f"which are relative to the manifest:{''.join(missing[:_MAX_PROBLEMS_SHOWN])}"
@@ -71,7 +99,7 @@ def require_files(manifest: Path, cases: Sequence[Case]) -> None:
 def _check_columns(path: Path, columns: list[str], labelled: bool) -> None:
     """Other columns are free, so a near miss such as `patient_id` would be ignored unnoticed."""
     for column in columns:
-        for known in set(_COLUMNS).difference(columns):
+        for known in set(COLUMNS).difference(columns):
             renamed = column.replace("_", "").replace(" ", "") in (f"{known}id", f"{known}path")
             if renamed or difflib.get_close_matches(column, [known], cutoff=0.85):
                 raise ManifestError(
@@ -82,33 +110,47 @@ def _check_columns(path: Path, columns: list[str], labelled: bool) -> None:
         raise ManifestError(f"{path} has no `label` column. Add one, with 0 or 1 in each row.")
 
 
-def _case(row: Mapping[str, str], folder: Path, required: list[str]) -> Case:
-    for name in required:
-        if not row[name]:
-            raise ValueError(f"`{name}` is empty; fill it in")
-    mpp = parse_number(row["mpp"]) if row.get("mpp") else None
-    if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
-        raise ValueError(f"mpp {row['mpp']!r} is not a µm/px from {MIN_MPP} to {MAX_MPP:g}")
-    return Case(
-        path=_located(row["path"], folder),
-        patient=row.get("patient") or row["path"].replace("\\", "/"),
-        label=_choice(row, "label", _LABELS),
-        annotation=_located(row["annotation"], folder) if row.get("annotation") else None,
-        split=_choice(row, "split", _SPLITS),
-        mpp=mpp,
-        complete=_choice(row, "complete", _FLAGS) is not False,
-    )
+@dataclass(frozen=True)
+class _Cells:
+    number: int
+    row: Row
+    problems: list[Problem]
 
+    def report(self, message: str, code: Code = Code.BAD_CELL) -> None:
+        self.problems.append(Problem(code=code, row=self.number, message=message))
 
-def _located(cell: str, folder: Path) -> Path:
-    return Path(os.path.normpath(folder / cell.replace("\\", "/")))
+    def case(self, folder: Path, groups: Groups) -> Case:
+        row = self.row
+        return Case(
+            path=self._located("path", folder),
+            patient=row.get("patient") or row["path"].replace("\\", "/"),
+            label=self._choice("label", LABELS),
+            annotation=self._located("annotation", folder) if row.get("annotation") else None,
+            split=self._choice("split", SPLITS),
+            mpp=self._mpp(),
+            complete=self._choice("complete", FLAGS) is not False,
+            groups=groups,
+            row=self.number,
+        )
 
+    def _located(self, column: str, folder: Path) -> Path:
+        cell = self.row[column].replace("\\", "/").replace("\0", "?")
+        return Path(os.path.normpath(f"{'' if cell.startswith('/') else f'{folder}/'}{cell}"))
 
-def _choice(row: Mapping[str, str], column: str, meanings: Mapping[str, T]) -> T | None:
-    if not (cell := row.get(column)):
+    def _mpp(self) -> float | None:
+        if cell := self.row.get("mpp"):
+            if MIN_MPP <= (mpp := parse_number(cell)) <= MAX_MPP:
+                return mpp
+            self.report(f"mpp {cell!r} is not a µm/px from {MIN_MPP} to {MAX_MPP:g}; correct it")
         return None
-    # A spreadsheet may have turned 1 into 1.0 or 1,00.
-    key = f"{number:.0f}" if (number := parse_number(cell)) in (0, 1) else cell.lower()
-    if key not in meanings:
-        raise ValueError(f"{column} {cell!r} is unknown; use one of: {', '.join(meanings)}")
-    return meanings[key]
+
+    def _choice(self, column: str, meanings: Mapping[str, T]) -> T | None:
+        if not (cell := self.row.get(column)):
+            return None
+        key = cell.lower()
+        # A spreadsheet may have turned 1 into 1.0 or 1,00.
+        if key not in meanings and (number := parse_number(cell)) in (0, 1):
+            key = f"{number:.0f}"
+        if key not in meanings:
+            self.report(f"{column} {cell!r} is unknown; use one of: {', '.join(meanings)}")
+        return meanings.get(key)

@@ -1,14 +1,17 @@
-"""Splitting patients when the manifest does not."""
+"""Dealing patients to splits and folds: stratified by class, and never moving one already dealt."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from fedpath.records import Stored
 from fedpath_client.cohort.case import Case, Split
 
 SHARES: dict[Split, float] = {"train": 0.7, "val": 0.15, "test": 0.15}
+
+T = TypeVar("T")
 
 
 class SplitRecord(Stored):
@@ -17,19 +20,28 @@ class SplitRecord(Stored):
     patients: dict[str, Split]
 
 
-def assign_splits(cases: Sequence[Case], known: Mapping[str, Split]) -> dict[str, Split]:
-    """Extends `known`: each new patient joins the split that most lacks that patient's class."""
-    assigned = {**known, **{case.patient: case.split for case in cases if case.split}}
+def deal(cases: Sequence[Case], known: Mapping[str, T], shares: Mapping[T, float]) -> dict[str, T]:
+    """Extends `known`: each new patient joins the part that most lacks that patient's class."""
+    dealt = dict(known)
     positive = {case.patient for case in cases if case.positive}
     for stratum in (positive, {case.patient for case in cases} - positive):
-        counts = Counter(assigned[patient] for patient in stratum if patient in assigned)
-        new = stratum.difference(assigned)
+        counts = Counter(dealt[patient] for patient in stratum if patient in dealt)
+        new = stratum.difference(dealt)
         for patient in sorted(new, key=lambda name: hashlib.sha256(name.encode()).digest()):
-            lack = {s: share * (counts.total() + 1) - counts[s] for s, share in SHARES.items()}
-            assigned[patient] = max(lack, key=lack.__getitem__)
-            counts[assigned[patient]] += 1
-    return assigned
+            total = counts.total() + 1
+            lack = {part: share * total - counts[part] for part, share in shares.items()}
+            dealt[patient] = max(lack, key=lack.__getitem__)
+            counts[dealt[patient]] += 1
+    return dealt
+
+
+def assign_splits(cases: Sequence[Case], known: Mapping[str, Split]) -> dict[str, Split]:
+    """A split that the manifest states overrides one that is remembered."""
+    stated = {case.patient: case.split for case in reversed(cases) if case.split}
+    return deal(cases, {**known, **stated}, SHARES)
 
 
 def with_splits(cases: Sequence[Case], splits: Mapping[str, Split]) -> list[Case]:
-    return [replace(case, split=splits[case.patient]) for case in cases]
+    return [
+        c if c.split == splits[c.patient] else replace(c, split=splits[c.patient]) for c in cases
+    ]

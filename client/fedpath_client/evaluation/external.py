@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedpath.arrays import Floats
-from fedpath.errors import CaseError, ManifestError
+from fedpath.errors import CaseError, DetectionsError, ManifestError
 from fedpath.files import read_text
 from fedpath.imaging.slide import Slide
 from fedpath.metrics.statistics import Outcome
@@ -33,7 +33,9 @@ def outcomes_of_detections(
             file = folder / f"{case.path.stem}.csv"
             try:
                 if stems[case.path.stem] > 1:
-                    raise CaseError(f"{case.path} shares {file.name} with another. Rename one.")
+                    raise DetectionsError(
+                        f"{case.path} shares {file.name} with another. Rename one."
+                    )
                 outcomes.append(_outcome(case, read_detections(file)))
             except CaseError as error:
                 set_aside.add(case, error)
@@ -42,27 +44,27 @@ def outcomes_of_detections(
 
 
 def _outcome(case: Case, detections: Floats) -> Outcome:
-    if case.mpp is not None:
+    if case.mpp is not None and not case.path.exists():
         return slide_outcome(case, case.read_tumour(), case.mpp, detections)
-    with Slide(case.path) as slide:
-        tumour = case.read_tumour((slide.width, slide.height))
+    with Slide(case.path, case.mpp) as slide:
+        tumour = case.read_tumour(slide.header)
         return slide_outcome(case, tumour, slide.mpp, detections)
 
 
 def read_detections(path: Path) -> Floats:
     """Rows of probability, x, y. A header is optional; an empty file means no detection."""
-    text = read_text(path, CaseError, MAX_FILE_MB)
+    text = read_text(path, DetectionsError, MAX_FILE_MB)
     # A comma may also be the decimal mark, so it separates only when nothing else does.
     delimiter = next((mark for mark in DELIMITERS[::-1] if mark in text), ",")
     try:
         rows = list(rows_of(text, delimiter))
     except csv.Error as cause:
-        raise CaseError(f"{path} is not valid CSV ({cause}). Check its quotes.") from None
+        raise DetectionsError(f"{path} is not valid CSV ({cause}). Check its quotes.") from None
     if rows and [cell.lower() for cell in rows[0][1] if cell] == _COLUMNS:
         del rows[0]
     marks = {mark for _, cells in rows for cell in cells for mark in ".," if mark in cell}
     if len(marks) > 1:
-        raise CaseError(
+        raise DetectionsError(
             f"{path} has numbers with both points and commas, so 1,234 could mean two things. "
             "Save it without thousands separators."
         )
@@ -70,7 +72,7 @@ def read_detections(path: Path) -> Floats:
     for index, (number, cells) in enumerate(rows):
         values = [parse_number(cell) for cell in cells if cell]
         if len(values) != 3 or not np.isfinite(values).all() or not 0 <= values[0] <= 1:
-            raise CaseError(
+            raise DetectionsError(
                 f"{path}, row {number} is {delimiter.join(cells)!r:.80}. Write probability,x,y "
                 "with a probability from 0 to 1 and a position in level-0 pixels."
             )

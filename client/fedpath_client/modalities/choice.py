@@ -1,11 +1,20 @@
 """The one place where a recipe's modality picks an implementation."""
 
 from fedpath.imaging.cache import TileCache
+from fedpath.inference.screen import Screen
 from fedpath.plan.recipe import Recipe
 from fedpath_client.modalities.interface import Modality
 from fedpath_client.modalities.patches import Patches
 from fedpath_client.modalities.slides import Slides
 
 
-def modality_for(recipe: Recipe, cache: TileCache | None = None) -> Modality:
-    return Slides(recipe, cache) if recipe.modality == "slide" else Patches(recipe)
+def modality_for(
+    recipe: Recipe,
+    cache: TileCache | None = None,
+    screen: Screen | None = None,
+    *,
+    slide_labels: bool = False,
+) -> Modality:
+    if recipe.modality == "slide":
+        return Slides(recipe, cache, screen, slide_labels)
+    return Patches(recipe)

@@ -9,8 +9,7 @@ import shapely
 from fedpath.arrays import Pixels, Points
 from fedpath.errors import CaseError
 from fedpath.imaging.patch import read_patch
-from fedpath.inference.detections import threshold_logit
-from fedpath.inference.scorer import Scorer
+from fedpath.inference.scorer import Scorer, threshold_logit
 from fedpath.metrics.statistics import Outcome
 from fedpath.plan.recipe import Recipe
 from fedpath_client.cohort.case import Case, SetAside

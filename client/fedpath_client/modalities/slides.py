@@ -10,7 +10,8 @@ import numpy as np
 from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Pixels, Points
-from fedpath.errors import CaseError
+from fedpath.codes import Code
+from fedpath.errors import CaseError, ImageError
 from fedpath.files import fingerprint
 from fedpath.imaging.cache import TileCache
 from fedpath.imaging.geometry import points_within, rasterise
@@ -20,12 +21,15 @@ from fedpath.imaging.view import SlideView
 from fedpath.inference.detections import find_detections
 from fedpath.inference.heatmap import make_heatmap
 from fedpath.inference.scorer import Scorer
+from fedpath.inference.screen import Screen
 from fedpath.plan.recipe import Recipe
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.evaluation.outcomes import slide_outcome
 from fedpath_client.modalities.interface import Finding
 
-MAX_OPEN_SLIDES = 256
+MAX_OPEN_SLIDES = 128
+_ENOUGH_DRAWS = 20
+"""If this many points are all screened out, that is the slide and not chance."""
 _TUMOUR_MARGIN_CELLS = 3
 """Outlines are not exact, so normal samples keep this many 8 µm cells away from them."""
 
@@ -39,24 +43,45 @@ def _open_slide(path: Path, mpp: float | None, _fingerprint: str) -> Slide:
 class Slides:
     recipe: Recipe
     cache: TileCache | None = None
+    screen: Screen | None = None
+    """Samples are drawn only where it accepts the tissue."""
+    slide_labels: bool = False
+
+    def __reduce__(self) -> tuple[type["Slides"], tuple[Recipe, TileCache | None]]:
+        """Loader processes only read tiles, and a screen may hold a network on the GPU."""
+        return Slides, (self.recipe, self.cache)
 
     def offers(self, case: Case, tumour: bool) -> bool:
-        if tumour:
-            return case.annotation is not None and case.label != "negative"
-        return case.fully_outlined
+        if not tumour:
+            return case.fully_outlined
+        return case.label != "negative" if case.annotation else self.slide_labels and case.positive
 
     def locate(
         self, case: Case, normal: int, tumour: int, rng: np.random.Generator
     ) -> tuple[Points, Points]:
         with Slide(case.path, case.mpp) as slide:
-            outlined = case.read_tumour((slide.width, slide.height))
+            outlined = case.read_tumour(slide.header)
             tissue = find_tissue(slide, self.cache)
-        normal_points = _normal_points(tissue, outlined, normal, rng)
-        return normal_points, points_within(outlined, tumour, rng) if tumour else np.empty((0, 2))
+            if tissue.gaps:
+                raise tissue.gaps[0]
+            points = [_unmarked_points(tissue, outlined, normal, rng)]
+            if outlined.is_empty:
+                points.append(_unmarked_points(tissue, outlined, tumour, rng))
+            else:
+                points.append(points_within(outlined, tumour, rng))
+            if self.screen:
+                points = [some[self.screen.usable(slide, some, self.cache)] for some in points]
+        if normal + tumour >= _ENOUGH_DRAWS and not any(map(len, points)):
+            raise ImageError(
+                f"{case.path} has no tissue fit to sample. Scan it again.", Code.POOR_TISSUE
+            )
+        return points[0], points[1]
 
     def read_tile(self, case: Case, x: float, y: float) -> Pixels:
         slide = _open_slide(case.path, case.mpp, fingerprint(case.path))
-        view = SlideView(slide, self.recipe.mpp, self.recipe.clahe, self.cache)
+        view = SlideView(
+            slide, self.recipe.mpp, self.recipe.clahe, self.recipe.colour_profile, self.cache
+        )
         side = self.recipe.tile_px
         left, top = (int(centre / view.scale) - side // 2 for centre in (x, y))
         return view.read(left, top, side, side)
@@ -72,8 +97,10 @@ class Slides:
 
     def _examine(self, case: Case, scorer: Scorer) -> Finding:
         with Slide(case.path, case.mpp) as slide:
-            tumour = case.read_tumour((slide.width, slide.height))
+            tumour = case.read_tumour(slide.header)
             heatmap = make_heatmap(slide, find_tissue(slide, self.cache), scorer)
+        if heatmap.doubt:
+            raise heatmap.doubt
         detections = find_detections(heatmap, scorer.spec.thresholds)
         table = np.array([(d.logit, d.x, d.y) for d in detections]).reshape(-1, 3)
         false_regions = [
@@ -85,7 +112,7 @@ class Slides:
         return Finding(case, outcome, heatmap.tiles, false_regions)
 
 
-def _normal_points(
+def _unmarked_points(
     tissue: Tissue, tumour: BaseGeometry, count: int, rng: np.random.Generator
 ) -> Points:
     outlined = rasterise(tumour, tissue.scale, tissue.mask.shape).view(np.uint8)

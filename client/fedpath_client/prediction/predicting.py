@@ -3,24 +3,28 @@
 from collections.abc import Sequence
 
 from fedpath.errors import CaseError
-from fedpath.imaging.slide import Slide, is_slide
+from fedpath.imaging.patch import is_patch
+from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import find_tissue
-from fedpath.inference.detections import find_detections, threshold_logit
+from fedpath.inference.detections import find_detections
 from fedpath.inference.heatmap import make_heatmap
-from fedpath.inference.scorer import Scorer, probability
-from fedpath.terminal import progress
+from fedpath.inference.scorer import Scorer, probability, threshold_logit
+from fedpath.terminal import log, progress
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.modalities.patches import Patches
 from fedpath_client.prediction.results import Prediction, ResultFolder
-from fedpath_client.prediction.slide_files import SUFFIXES, write_slide_files
-
-_PATCH_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+from fedpath_client.prediction.slide_files import OVERLAY_SIDE_PX, SUFFIXES, write_slide_files
 
 
 def predict(cases: Sequence[Case], scorer: Scorer, results: ResultFolder) -> list[Prediction]:
     set_aside = SetAside()
     done: dict[Case, Prediction] = {}
-    patches = [case for case in cases if _is_patch(case)]
+    patches = []
+    for case in cases:
+        try:
+            patches += [case] if is_patch(case.path, scorer.spec.recipe, case.mpp) else []
+        except CaseError as error:
+            set_aside.add(case, error)
     threshold = threshold_logit(scorer.spec.thresholds)
     try:
         with progress("Predicting", len(cases)) as advance:
@@ -45,11 +49,6 @@ def predict(cases: Sequence[Case], scorer: Scorer, results: ResultFolder) -> lis
     return [done[case] for case in cases]
 
 
-def _is_patch(case: Case) -> bool:
-    suffix = case.path.suffix.lower()
-    return suffix in _PATCH_SUFFIXES or (suffix in (".tif", ".tiff") and not is_slide(case.path))
-
-
 def _called(case: Case, logit: float, positive: bool) -> Prediction:
     call = "positive" if positive else "negative"
     return Prediction(path=str(case.path), score=float(probability(logit)), call=call)
@@ -57,13 +56,22 @@ def _called(case: Case, logit: float, positive: bool) -> Prediction:
 
 def _predict_slide(case: Case, scorer: Scorer, results: ResultFolder) -> Prediction:
     with Slide(case.path, case.mpp) as slide:
-        tissue = find_tissue(slide)
+        tissue = find_tissue(slide, picture_px=OVERLAY_SIDE_PX[0])
         heatmap = make_heatmap(slide, tissue, scorer)
     detections = find_detections(heatmap, scorer.spec.thresholds)
     stem = results.stem_for(case.path, SUFFIXES)
     write_slide_files(results.folder / stem, slide, tissue, heatmap, detections)
     peak = max((detection.logit for detection in detections), default=float("-inf"))
     largest_um = max((detection.diameter_um for detection in detections), default=0)
-    return _called(case, peak, bool(detections)).replace(
-        detections=len(detections), largest_mm=round(largest_um / 1000, 2), files=stem
+    unanalysed = int(heatmap.unanalysed.sum())
+    prediction = _called(case, peak, bool(detections)).replace(
+        detections=len(detections),
+        largest_mm=round(largest_um / 1000, 2),
+        unanalysed_share=round(unanalysed / (unanalysed + heatmap.tiles), 4),
+        files=stem,
     )
+    if heatmap.doubt is None:
+        return prediction
+    log.warning("Only partly analysed: %s", heatmap.doubt)
+    uncalled = {} if detections else {"score": None, "call": None}
+    return prediction.replace(status="partial", problem=str(heatmap.doubt), **uncalled)

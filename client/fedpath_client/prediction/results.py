@@ -1,21 +1,18 @@
 """An output folder's `predictions.csv`. Later runs add to it, but only with the same model."""
 
-import csv
-import io
 from pathlib import Path
 
 from fedpath.bundle import sha256
 from fedpath.errors import StateError
-from fedpath.files import write_atomic
 from fedpath.records import Record, Sha256, Stored
+from fedpath_client.cohort.table import write_table
 
 TABLE_FILE = "predictions.csv"
 _RECORD_FILE = "predictions.json"
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Prediction(Record):
-    """A case that failed has neither a score nor a call."""
+    """A case that failed has neither a score nor a call. A partial one is never negative."""
 
     path: str
     score: float | None = None
@@ -23,6 +20,8 @@ class Prediction(Record):
     status: str = "ok"
     detections: int | None = None
     largest_mm: float | None = None
+    unanalysed_share: float | None = None
+    """Of the tissue: screened out or unreadable."""
     files: str | None = None
     """The stem of the slide's output files."""
     problem: str | None = None
@@ -63,15 +62,6 @@ class ResultFolder:
         self._results.predictions[prediction.path] = prediction
 
     def save(self) -> None:
-        text = io.StringIO()
-        table = csv.writer(text)
-        table.writerow(Prediction.model_fields)
-        for prediction in self._results.predictions.values():
-            table.writerow(_as_text(value) for _, value in prediction)
         self._results.save(self.folder / _RECORD_FILE)
-        write_atomic(self.folder / TABLE_FILE, text.getvalue().encode())
-
-
-def _as_text(value: object) -> object:
-    """Keeps a spreadsheet from running a file's name as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+        rows = (dict(prediction).values() for prediction in self._results.predictions.values())
+        write_table(self.folder / TABLE_FILE, list(Prediction.model_fields), rows)

@@ -12,16 +12,17 @@ from PIL import Image
 from fedpath.arrays import Pixels
 from fedpath.files import write_atomic
 from fedpath.imaging.geometry import polygons
-from fedpath.imaging.outlines import asap_xml, qupath_geojson
 from fedpath.imaging.pixels import resized
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import Tissue
 from fedpath.inference.detections import Detection
 from fedpath.inference.heatmap import Heatmap
 from fedpath.inference.scorer import probability
+from fedpath.outlines.asap import asap_xml
+from fedpath.outlines.qupath import qupath_geojson
 
 SUFFIXES = (".csv", ".detections.xml", ".detections.geojson", ".heatmap.tif", ".overlay.png")
-_OVERLAY_SIDE_PX = (1024, 2048)
+OVERLAY_SIDE_PX = (1024, 2048)
 _HEAT_RGB = (255, 200, 0)
 _OUTLINE_RGB = (0, 110, 40)
 
@@ -38,18 +39,23 @@ def write_slide_files(
     contents = (
         "".join(["probability,x,y\n", *rows]).encode(),
         asap_xml(areas),
-        qupath_geojson(areas, slide.bounds_origin),
+        qupath_geojson(areas, slide.header.bounds_origin),
         _heatmap_tiff(heatmap),
         _png(overlay(tissue, heatmap, detections)),
     )
     for suffix, content in zip(SUFFIXES, contents, strict=True):
         write_atomic(stem.with_name(stem.name + suffix), content)
+    if heatmap.doubt and not detections:  # `client score` would read an empty list as negative
+        stem.with_name(f"{stem.name}.csv").unlink()
 
 
 def overlay(tissue: Tissue, heatmap: Heatmap, detections: Sequence[Detection]) -> Pixels:
-    """The overview, yellow in proportion to the probability, with each detection outlined."""
+    """The overview, yellow in proportion to the probability, with each detection outlined.
+
+    Tissue that was not analysed is darkened.
+    """
     shape = tissue.mask.shape
-    zoom = float(np.clip(max(shape), *_OVERLAY_SIDE_PX)) / max(shape)
+    zoom = float(np.clip(max(shape), *OVERLAY_SIDE_PX)) / max(shape)
     height, width = (max(1, round(side * zoom)) for side in shape)
     scale = tissue.scale / zoom
     rows, columns = (
@@ -58,6 +64,7 @@ def overlay(tissue: Tissue, heatmap: Heatmap, detections: Sequence[Detection]) -
     )
     opacity = 0.6 * probability(heatmap.logits[np.ix_(rows, columns)])[..., None]
     picture = resized(tissue.overview, width, height) * (1 - opacity) + opacity * _HEAT_RGB
+    picture[heatmap.unanalysed[np.ix_(rows, columns)]] *= 0.4
     pixels: Pixels = picture.astype(np.uint8)
     rings = [
         (np.asarray(polygon.exterior.coords) / scale).round().astype(np.int32)
@@ -69,7 +76,7 @@ def overlay(tissue: Tissue, heatmap: Heatmap, detections: Sequence[Detection]) -
 
 
 def _heatmap_tiff(heatmap: Heatmap) -> bytes:
-    """Probabilities, and NaN over glass."""
+    """Probabilities, and NaN where nothing was scored."""
     values = probability(heatmap.logits).astype(np.float32)
     values[np.isinf(heatmap.logits)] = np.nan
     file = io.BytesIO()

@@ -13,7 +13,7 @@ from fedpath.bundle import Model
 from fedpath.errors import CohortError
 from fedpath.inference.hardware import Hardware
 from fedpath.messages.tasks import Train
-from fedpath.models.building import load_network, weights_of
+from fedpath.models.building import load_network, parse_weights, weights_of
 from fedpath.plan.schema import Training
 from fedpath.terminal import progress
 from fedpath_client.cohort.case import SetAside
@@ -44,7 +44,8 @@ def fine_tune(
     training, round_number = work.training, work.round
     seed = int(rng.integers(2**31))
     torch.manual_seed(seed)
-    network = hardware.place(load_network(model)).train()
+    tensors, tissue_model = parse_weights(model.weights)
+    network = hardware.place(load_network(model.spec, tensors)).train()
     optimiser = torch.optim.AdamW(
         network.parameters(), weight_decay=training.weight_decay, fused=True
     )
@@ -79,7 +80,7 @@ def fine_tune(
             seen += len(labels)
     if not seen:
         raise CohortError("No training sample could be read. The log names the cases.")
-    return Trained(weights_of(network), loss_sum.item() / seen, seen)
+    return Trained(weights_of(network, tissue_model), loss_sum.item() / seen, seen)
 
 
 def _rate(training: Training, round_number: int, step: int, steps: int) -> float:

@@ -7,8 +7,8 @@ import tifffile
 
 from fedpath.arrays import Pixels
 from fedpath.files import write_atomic
-from fedpath.imaging.outlines import asap_xml
 from fedpath.imaging.pixels import resized
+from fedpath.outlines.asap import asap_xml
 from fedpath.terminal import progress
 from fedpath_server.demo.tissue import MPP, Stain, draw_node
 

@@ -8,6 +8,7 @@ from fedpath.terminal import log
 from fedpath.verdict import Verdict
 from fedpath_server.demo.hospitals import write_hospitals
 from fedpath_server.gate.printing import print_verdict
+from fedpath_server.rounds.ledger import Ledger
 from fedpath_server.simulation import CLIENT, layout_of, local_federation, train_and_promote
 
 
@@ -28,12 +29,13 @@ def run_demo(out: Path) -> Verdict:
         ):
             local.children.start("predict", [*CLIENT, *command])
             local.children.finish("predict")
+    curves = local.hub.settings.mlflow_uri + Ledger(local.hub).run(card.lineage.run).curves_page
     print(
         "\nWhere to look (these slides are drawn, so the figures say nothing of real tissue):\n"
         f"  a metastasis found   {out / 'predictions' / slides[1].stem}.overlay.png\n"
         f"  the calls            {out / 'predictions' / 'predictions.csv'}\n"
         f"  the promoted model   {bundle}\n"
         f"  each site's curves   server start --dir {shlex.quote(str(out / 'hub'))}\n"
-        f"                       then open {local.hub.settings.mlflow_uri}"
+        f"                       then open {curves}"
     )
     return verdict

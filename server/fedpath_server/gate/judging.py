@@ -48,7 +48,7 @@ class Gate:
             [candidate, *rivals.values()],
             run.plan.participation.deadline_minutes,
         )
-        metrics = card.spec.recipe.metrics
+        metrics = [m for m in card.spec.recipe.metrics if m == "auc" or run.plan.gate.require_froc]
         rulings = apply_rules(run.plan.gate, metrics, list(rivals), answers, absent | tainted)
         verdict = Verdict(
             verdict=overall(rulings),

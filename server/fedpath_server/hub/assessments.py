@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from fedpath.bundle import Model
 from fedpath.errors import MessageError
-from fedpath.messages.replies import Assessment, Update
+from fedpath.messages.replies import Assessment, Result
 from fedpath.messages.tasks import Compare, Validate
 from fedpath_server.hub.federation import Federation
 
@@ -19,7 +19,7 @@ def gather_assessments(
     """The answers in order of site name, and why each other site gave none."""
     answers = {}
 
-    def accept(site: str, answer: Update | Assessment, _: Sequence[bytes]) -> None:
+    def accept(site: str, answer: Result, _: Sequence[bytes]) -> None:
         if not (
             isinstance(answer, Assessment)
             and len(answer.comparison.figures) == len(models)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fedpath.bundle import Model
 from fedpath.errors import FederationError, MessageError, StateError
 from fedpath.files import exclusive
-from fedpath.messages.replies import ADVICE, Assessment, Refusal, Reply, Update
+from fedpath.messages.replies import ADVICE, Refusal, Reply, Result
 from fedpath.messages.signing import Signed
 from fedpath.messages.tasks import Parcel, Task, Train, Work
 from fedpath.terminal import log, progress
@@ -21,7 +21,7 @@ _POLL_SECONDS = (0.05, 0.5)
 _HUB_PATIENCE_SECONDS = 60
 _REMINDER_SECONDS = (5, 300)
 
-Accept = Callable[[str, Update | Assessment, Sequence[bytes]], None]
+Accept = Callable[[str, Result, Sequence[bytes]], None]
 """Takes a site's name, result and blobs. Raises `MessageError` to reject them."""
 
 
@@ -171,7 +171,7 @@ def _collect(session: Session, request: _Request, member: Member, accept: Accept
     return False
 
 
-def verified_result(parcel: Parcel, task: Task, site_key: str) -> Update | Assessment:
+def verified_result(parcel: Parcel, task: Task, site_key: str) -> Result:
     """Flower does not check who sent a reply, so the site's own signature has to."""
     reply = parcel.signed.open(Reply, site_key)
     if reply.task_sha256 != task.digest():
@@ -193,7 +193,7 @@ def open_federation(hub: Hub, watch: Callable[[], None] = lambda: None) -> Itera
     """One command at a time steers the sites. `watch` may raise to stop any waiting."""
     if online_keys(hub) is None:
         raise _hub_is_down(hub)
-    busy = "Another `server run`, `gate` or `promote` is using this hub. Wait for it, or stop it."
+    busy = "Another `server run`, `check`, `gate` or `promote` is under way. Let it end first."
     with exclusive(hub.folder / _LOCK_FILE, busy, wait_seconds=1):
         federation = Federation(hub, watch)
         try:

@@ -16,9 +16,11 @@ from fedpath.bundle import WEIGHTS_FILE, ModelCard
 from fedpath.errors import FederationError, FedpathError
 from fedpath.messages.enrolment import (
     CHAMPION_PATH,
+    CLOCK_PATH,
     ENROL_PATH,
     SITE_KEY_HEADER,
     WEIGHTS_PATH,
+    Clock,
     Enrolment,
     PullRequest,
 )
@@ -53,6 +55,7 @@ class Gateway:
         )
         handlers = {
             ENROL_PATH: self._enrol,
+            CLOCK_PATH: self._clock,
             CHAMPION_PATH: self._champion_card,
             WEIGHTS_PATH: self._champion_weights,
             **{f"/v1/fleet/{call}": self._forward for call in FLEET_CALLS},
@@ -87,6 +90,10 @@ class Gateway:
         await run_in_threadpool(self._register, enrolment.site, key)
         log.info("Site %s enrolled.", enrolment.site)
         return Response()
+
+    async def _clock(self, request: Request) -> Response:
+        self._enrolled_key(request)
+        return Response(Clock(now=time.time()).model_dump_json(), media_type="application/json")
 
     async def _champion_card(self, request: Request) -> Response:
         signed = Signed.seal(await self._champion(request), self._hub.key)

@@ -20,7 +20,10 @@ from fedpath_server.hub.roster import Roster
 from fedpath_server.hub.state import LOOPBACK, Hub, free_ports
 from fedpath_server.processes import Children
 
-_MLFLOW_ENVIRONMENT = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+_MLFLOW_ENVIRONMENT = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+}
 
 
 def serve(hub: Hub) -> None:

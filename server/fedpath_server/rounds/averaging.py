@@ -9,7 +9,8 @@ from safetensors import SafetensorError
 
 from fedpath.bundle import sha256
 from fedpath.errors import MessageError
-from fedpath.messages.replies import Assessment, Update
+from fedpath.messages.replies import Result, Update
+from fedpath.plan.recipe import TISSUE_PREFIX
 
 
 class Averager:
@@ -18,10 +19,11 @@ class Averager:
     def __init__(self, current: bytes, max_tiles: int, spool: Path) -> None:
         tensors = safetensors.numpy.load(current)
         self._layout = {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
+        self._frozen = {name: t for name, t in tensors.items() if name.startswith(TISSUE_PREFIX)}
         self._max_tiles, self._spool = max_tiles, spool
         self.updates: dict[str, Update] = {}
 
-    def accept(self, site: str, update: Update | Assessment, blobs: Sequence[bytes]) -> None:
+    def accept(self, site: str, update: Result, blobs: Sequence[bytes]) -> None:
         if not isinstance(update, Update) or [*map(sha256, blobs)] != [update.weights_sha256]:
             raise MessageError("its update does not hold the weights that it signed")
         if not 0 < update.tiles <= self._max_tiles:
@@ -58,4 +60,5 @@ class Averager:
                 name: np.asarray(sums[name] if dtype.kind == "f" else sums[name].round(), dtype)
                 for name, (_, dtype) in self._layout.items()
             }
+            | self._frozen
         )

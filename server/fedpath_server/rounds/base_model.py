@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from fedpath.bundle import MAX_WEIGHTS_MB, Model, sha256
+from fedpath.bundle import MAX_WEIGHTS_MB, Model, read_bundle, sha256
 from fedpath.errors import BundleError, PlanError
 from fedpath.files import read_bytes
 from fedpath.models.building import build_network, expected_normalisation, parse_weights, weights_of
-from fedpath.plan.recipe import ModelSpec
+from fedpath.plan.recipe import ModelSpec, NetworkSpec
 from fedpath.plan.schema import Plan
 from fedpath.terminal import log
 from fedpath_server.registry import Registry
@@ -37,10 +37,19 @@ def base_model(plan: Plan, registry: Registry) -> tuple[Model, tuple[str, ...]]:
         raise PlanError(
             f"{choice.architecture} cannot take {side} px tiles ({cause}). Change recipe.tile_px."
         ) from None
-    weights = weights_of(network)
+    recipe, tissue_spec, tissue_tensors = plan.recipe, None, None
+    if recipe.tissue_model:
+        card, screening = read_bundle(Path(recipe.tissue_model))
+        if card.spec.recipe.modality != "patch":
+            raise PlanError(f"recipe.tissue_model must be a patch model, and {card.name} is not.")
+        recipe = recipe.replace(tissue_model=f"{card.name} version {card.version}")
+        tissue_spec = NetworkSpec(**card.spec.model_dump(include=set(NetworkSpec.model_fields)))
+        tissue_tensors, _ = parse_weights(screening.weights)
+    weights = weights_of(network, tissue_tensors)
     spec = ModelSpec(
         architecture=choice.architecture,
-        recipe=plan.recipe,
+        recipe=recipe,
+        tissue_model=tissue_spec,
         normalisation=choice.normalisation or normalisation,
         thresholds=plan.thresholds,
         weights_sha256=sha256(weights),
@@ -51,7 +60,7 @@ def base_model(plan: Plan, registry: Registry) -> tuple[Model, tuple[str, ...]]:
 def _load(network: nn.Module, weights: bytes, source: str) -> None:
     """Every tensor must fit, except a timm classifier that was made for other classes."""
     try:
-        given = parse_weights(weights)
+        given, _ = parse_weights(weights)
     except BundleError:
         raise PlanError(f"{source} is not a safetensors file. Convert it to one.") from None
     own = network.state_dict()

@@ -61,6 +61,7 @@ class Run(Stored):
     plan: Plan
     base: ModelSpec
     base_training_sites: tuple[str, ...]
+    mlflow_experiment_id: str
     mlflow_run_id: str
     rounds: tuple[Round, ...] = ()
     version: int | None = None
@@ -74,6 +75,11 @@ class Run(Stored):
     def best_round(self) -> Round:
         """The later one on a tie."""
         return reduce(Round.or_better, self.finished_rounds)
+
+    @property
+    def curves_page(self) -> str:
+        """In the MLflow UI, whose first page does not lead there in one step."""
+        return f"/#/experiments/{self.mlflow_experiment_id}/runs/{self.mlflow_run_id}/model-metrics"
 
     def with_round(self, entry: Round) -> "Run":
         return self.replace(rounds=(*self.rounds[: entry.number - 1], entry))

@@ -22,7 +22,7 @@ from fedpath_server.tracking import Tracker
 
 class Coordinator:
     def __init__(self, hub: Hub, federation: Federation, tracker: Tracker) -> None:
-        self._federation, self._tracker = federation, tracker
+        self._federation, self._tracker, self._settings = federation, tracker, hub.settings
         self._roster, self._ledger, self._registry = Roster(hub), Ledger(hub), Registry(hub)
 
     def run(self, plan: Plan, *, again: bool = False) -> Run:
@@ -38,6 +38,8 @@ class Coordinator:
         run = self._ledger.save(run.replace(plan=plan))
         if run.rounds:
             log.info("Resuming run %d after round %d.", run.number, len(run.finished_rounds))
+        if not self._settings.tracking_uri:  # which may hold a password
+            log.info("Curves: %s%s", self._settings.mlflow_uri, run.curves_page)
         with self._tracker.running(run):
             while len(run.finished_rounds) < plan.training.rounds:
                 if len(run.finished_rounds) == len(run.rounds):
@@ -50,13 +52,15 @@ class Coordinator:
 
         base, trained_at = base_model(plan, self._registry)
         number = max((run.number for run in self._ledger.runs()), default=0) + 1
+        experiment_id, run_id = self._tracker.begin(plan, number)
         run = Run(
             number=number,
             uid=uuid.uuid4().hex,
             plan=plan,
             base=base.spec,
             base_training_sites=trained_at,
-            mlflow_run_id=self._tracker.begin(plan, number),
+            mlflow_experiment_id=experiment_id,
+            mlflow_run_id=run_id,
         )
         self._ledger.save_checkpoint(run, 0, base)
         return self._ledger.save(run)

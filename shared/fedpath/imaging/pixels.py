@@ -1,14 +1,54 @@
 """Operations on pixel arrays that slides and patches share."""
 
+import io
+import math
+from functools import lru_cache
+from pathlib import Path
 from typing import cast
 
 import cv2
 import numpy as np
+from PIL import Image, ImageCms
 
 from fedpath.arrays import Pixels
+from fedpath.errors import ImageError
 from fedpath.plan.recipe import Clahe
 
 GLASS = 255
+MAX_FLAT_PIXELS = 400_000_000
+"""Of an image without tiles, which has to be decoded whole."""
+
+
+def spans(start: int, length: int, side: int, limit: int) -> list[tuple[int, slice, slice]]:
+    """Along one axis: each tile that a window touches, and where they overlap in each."""
+    stop = min(start + length, limit)
+    found = []
+    for index in range(max(start, 0) // side, math.ceil(stop / side)):
+        origin = index * side
+        low, high = max(start, origin), min(stop, origin + side)
+        if low < high:
+            found.append(
+                (index, slice(low - start, high - start), slice(low - origin, high - origin))
+            )
+    return found
+
+
+def in_srgb(image: Pixels, profile: bytes | None, source: Path) -> Pixels:
+    """An image without a profile is taken to be in sRGB already."""
+    if not profile:
+        return image
+    try:
+        return np.asarray(_to_srgb(profile).apply(Image.fromarray(image)))
+    except (OSError, ImageCms.PyCMSError) as cause:
+        raise ImageError(
+            f"{source} has a colour profile that cannot be applied ({cause}). Export it again."
+        ) from None
+
+
+@lru_cache(16)
+def _to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform:
+    own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+    return ImageCms.buildTransform(own, ImageCms.createProfile("sRGB"), "RGB", "RGB")
 
 
 def over_glass(rgba: Pixels) -> Pixels:

@@ -1,6 +1,5 @@
 """From a heatmap to detections: connected regions above a threshold, less the smallest."""
 
-import math
 from dataclasses import dataclass
 
 import cv2
@@ -10,6 +9,7 @@ from shapely.geometry.base import BaseGeometry
 
 from fedpath.imaging.geometry import outline_of_cells
 from fedpath.inference.heatmap import Heatmap
+from fedpath.inference.scorer import threshold_logit
 from fedpath.plan.recipe import Thresholds
 
 
@@ -22,10 +22,6 @@ class Detection:
     y: float
     diameter_um: float
     outline: BaseGeometry
-
-
-def threshold_logit(thresholds: Thresholds) -> float:
-    return math.log(thresholds.probability / (1 - thresholds.probability))
 
 
 def find_detections(heatmap: Heatmap, thresholds: Thresholds) -> list[Detection]:

@@ -26,6 +26,15 @@ class Hardware:
         chosen = torch.device(device)
         return cls(chosen, _native_half_type(chosen) if mixed_precision else torch.float32)
 
+    def try_out(self) -> None:
+        """A GPU can be listed and still fail, with a wrong driver or too old a chip."""
+        try:
+            (torch.ones(1, device=self.device) + 1).item()
+        except RuntimeError as cause:
+            raise StateError(
+                f"{self.device} cannot compute ({cause}). Install a PyTorch that fits its driver."
+            ) from None
+
     def place(self, network: nn.Module) -> nn.Module:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network

@@ -1,5 +1,8 @@
 """A model, loaded and ready to score pixels."""
 
+import math
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,19 +11,33 @@ from fedpath.arrays import Floats, Pixels
 from fedpath.bundle import Model
 from fedpath.errors import BundleError
 from fedpath.inference.hardware import Hardware
-from fedpath.models.building import load_network
+from fedpath.models.building import Tensors, load_network, parse_weights
 from fedpath.models.unpadded import UnpaddedNetwork
-from fedpath.plan.recipe import UNPADDED_GEOMETRY
+from fedpath.plan.recipe import UNPADDED_GEOMETRY, NetworkSpec, Thresholds
 
 _BATCH_PIXELS = {"cpu": 128 * 96 * 96, "cuda": 256 * 224 * 224}
 
 
 class Scorer:
-    def __init__(self, model: Model, hardware: Hardware) -> None:
-        self.spec = spec = model.spec
+    def __init__(
+        self,
+        spec: NetworkSpec,
+        tensors: Tensors,
+        hardware: Hardware,
+        tissue_model: Self | None = None,
+    ) -> None:
+        self.spec, self.tissue_model = spec, tissue_model
         self.batch_size = max(1, _BATCH_PIXELS[hardware.device.type] // spec.recipe.tile_px**2)
         self._hardware = hardware
-        self._network = hardware.place(load_network(model)).eval()
+        self._network = hardware.place(load_network(spec, tensors)).eval()
+
+    @classmethod
+    def load(cls, model: Model, hardware: Hardware) -> Self:
+        own, tissue = parse_weights(model.weights)
+        screening = model.spec.tissue_model
+        return cls(
+            model.spec, own, hardware, cls(screening, tissue, hardware) if screening else None
+        )
 
     @property
     def is_unpadded(self) -> bool:
@@ -56,6 +73,10 @@ def _margins(logits: Tensor) -> Floats:
             "or it overflows in mixed precision and needs full precision."
         )
     return margins
+
+
+def threshold_logit(thresholds: Thresholds) -> float:
+    return math.log(thresholds.probability / (1 - thresholds.probability))
 
 
 def probability(logit: float | Floats) -> Floats:

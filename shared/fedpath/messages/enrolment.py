@@ -9,6 +9,7 @@ from fedpath.plan.schema import ModelName
 from fedpath.records import Record, Stored
 
 ENROL_PATH = "/fedpath/v1/enrol"
+CLOCK_PATH = "/fedpath/v1/clock"
 CHAMPION_PATH = "/fedpath/v1/champion"
 WEIGHTS_PATH = "/fedpath/v1/weights"
 
@@ -43,6 +44,12 @@ class Enrolment(Record):
     role: Role
     token: str
     public_key: str
+
+
+class Clock(Record):
+    """Seconds since the epoch."""
+
+    now: float
 
 
 class PullRequest(Record):

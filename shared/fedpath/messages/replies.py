@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
+from fedpath.codes import Code
 from fedpath.metrics.figures import Comparison
 from fedpath.records import Record, Sha256
 
@@ -24,7 +25,7 @@ ADVICE = {
     Reason.WRONG_ROLE: "its role does not allow this task",
     Reason.BAD_TASK: "it could not verify the task; both sides need the same fedpath version",
     Reason.BAD_MANIFEST: "its manifest cannot be read; its admin finds the rows in its log",
-    Reason.FEW_PATIENTS: "it has fewer usable training patients than its own minimum",
+    Reason.FEW_PATIENTS: "it has fewer usable patients than its own minimum",
     Reason.NO_SAMPLES: "its readable cases do not give both classes; does the plan's recipe fit?",
     Reason.BAD_MODEL: "it cannot build or run the model; compare the timm versions",
     Reason.LOOKS_SPENT: "its budget of looks is spent; its admin may raise `look_budget`",
@@ -53,7 +54,30 @@ class Assessment(Record):
     set_aside: NonNegativeInt
 
 
-Result = Refusal | Update | Assessment
+class Counts(Record):
+    cases: NonNegativeInt
+    positive_patients: NonNegativeInt
+    negative_patients: NonNegativeInt
+
+    @property
+    def patients(self) -> int:
+        return self.positive_patients + self.negative_patients
+
+    @property
+    def smaller_class(self) -> int:
+        return min(self.positive_patients, self.negative_patients)
+
+
+class Readiness(Record):
+    kind: Literal["readiness"] = "readiness"
+    obstacle: Reason | None
+    splits: dict[Literal["train", "val", "test"], Counts | None]
+    """Of the usable cases; None where suppressed."""
+    problems: dict[Code, NonNegativeInt]
+    gpu: bool
+
+
+Result = Refusal | Update | Assessment | Readiness
 
 
 class Reply(Record):

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fedpath.messages.enrolment import SiteName
 from fedpath.messages.signing import Signed
-from fedpath.plan.recipe import ModelSpec
+from fedpath.plan.recipe import Architecture, ModelSpec, Recipe
 from fedpath.plan.schema import Evaluation, Mining, Training
 from fedpath.records import Record
 
@@ -36,13 +36,22 @@ class Compare(Record):
     evaluation: Evaluation
 
 
-Work = Train | Validate | Compare
+class Survey(Record):
+    """Say whether a plan could run here. No model is sent, and none is run."""
+
+    kind: Literal["survey"] = "survey"
+    architecture: Architecture
+    recipe: Recipe
+    slide_labels: bool
+
+
+Work = Train | Validate | Compare | Survey
 
 
 class Task(Record):
     site: SiteName
     work: Work = Field(discriminator="kind")
-    models: tuple[ModelSpec, ...] = Field(min_length=1, max_length=3)
+    models: tuple[ModelSpec, ...] = Field(max_length=3)
 
 
 @dataclass(frozen=True)

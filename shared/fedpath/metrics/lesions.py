@@ -7,6 +7,7 @@ import numpy as np
 from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Floats, Integers, Mask, Points
+from fedpath.codes import Code
 from fedpath.errors import OutlineError
 from fedpath.imaging.geometry import rasterise
 from fedpath.imaging.slide import MAX_SIDE_MM
@@ -57,7 +58,9 @@ def match_detections(tumour: BaseGeometry, mpp: float, points: Points, scores: F
     origin = bounds[:2] - _REACH
     size = bounds[2:] + _REACH + 1 - origin
     if size.max() * CELL_UM > MAX_SIDE_MM * 1000:
-        raise OutlineError(f"The outlines span over {MAX_SIDE_MM} mm. Check them and `mpp`.")
+        raise OutlineError(
+            f"The outlines span over {MAX_SIDE_MM} mm. Check them and `mpp`.", Code.OVER_LIMIT
+        )
     labels, axes = label_lesions(rasterise(tumour, cell_px, tuple(size[::-1]), tuple(origin)))
 
     # Rounding first keeps a point on a cell's edge in that cell when 7.776 / mpp is inexact.

@@ -1,15 +1,16 @@
 """The one way to build a network, and to move its weights to and from safetensors."""
 
+from collections.abc import Mapping
+
 import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from fedpath.bundle import Model
 from fedpath.errors import BundleError, PlanError
-from fedpath.models.unpadded import densenet_valid, patch_cnn
-from fedpath.plan.recipe import Normalisation
+from fedpath.models.unpadded import densenet_valid, patch_cnn, tissue_cnn
+from fedpath.plan.recipe import TISSUE_PREFIX, NetworkSpec, Normalisation
 
-_UNPADDED = {"densenet-valid": densenet_valid, "patch-cnn": patch_cnn}
+_UNPADDED = {"densenet-valid": densenet_valid, "patch-cnn": patch_cnn, "tissue-cnn": tissue_cnn}
 
 
 def build_network(architecture: str, tile_px: int, *, download: bool = False) -> nn.Module:
@@ -42,23 +43,29 @@ def expected_normalisation(network: nn.Module) -> Normalisation:
     return Normalisation(mean=stated["mean"], std=stated["std"]) if stated else Normalisation()
 
 
-def weights_of(network: nn.Module) -> bytes:
-    state = network.state_dict().items()
+Tensors = Mapping[str, Tensor]
+
+
+def weights_of(network: nn.Module, tissue_model: Tensors | None = None) -> bytes:
+    tissue = {TISSUE_PREFIX + name: tensor for name, tensor in (tissue_model or {}).items()}
+    state = {**network.state_dict(), **tissue}.items()
     return safetensors.torch.save({name: t.cpu().contiguous().clone() for name, t in state})
 
 
-def parse_weights(weights: bytes) -> dict[str, Tensor]:
+def parse_weights(weights: bytes) -> tuple[Tensors, Tensors]:
+    """The network's own tensors, and its tissue model's."""
     try:
-        return safetensors.torch.load(weights)
+        own = safetensors.torch.load(weights)
     except SafetensorError as cause:
         raise BundleError(f"The weights are not a safetensors file ({cause}).") from None
+    prefixed = [name for name in own if name.startswith(TISSUE_PREFIX)]
+    return own, {name.removeprefix(TISSUE_PREFIX): own.pop(name) for name in prefixed}
 
 
-def load_network(model: Model) -> nn.Module:
-    spec = model.spec
+def load_network(spec: NetworkSpec, tensors: Tensors) -> nn.Module:
     network = build_network(spec.architecture, spec.recipe.tile_px)
     try:
-        network.load_state_dict(parse_weights(model.weights))
+        network.load_state_dict(tensors)
     except RuntimeError as cause:
         raise BundleError(f"The weights do not fit {spec.architecture}: {cause!s:.500}") from None
     return network

@@ -85,3 +85,11 @@ def patch_cnn() -> UnpaddedNetwork:
         *(nn.ReLU(), nn.Conv2d(32, 2, 1)),
     )
     return UnpaddedNetwork(nn.Sequential(*layers), nn.Conv2d(64, 128, 8), head)
+
+
+def tissue_cnn() -> UnpaddedNetwork:
+    """Three convolutions and a linear layer that tell usable tissue: 360 px tiles, stride 8."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((3, 12), (12, 24), (24, 24)):
+        layers += [nn.Conv2d(inputs, outputs, 5), nn.MaxPool2d(2), nn.ReLU(inplace=True)]
+    return UnpaddedNetwork(nn.Sequential(*layers), nn.Conv2d(24, 2, 41), nn.Identity())

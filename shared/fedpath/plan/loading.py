@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fedpath.bundle import read_card
 from fedpath.errors import PlanError
 from fedpath.plan.schema import Plan
 from fedpath.records import read_toml
@@ -27,6 +28,10 @@ def plan_file(source: str) -> Path:
 def load_plan(source: str) -> Plan:
     path = plan_file(source)
     plan = read_toml(Plan, path, PlanError)
+    if plan.recipe.tissue_model:
+        bundle = (path.parent / plan.recipe.tissue_model).resolve()
+        read_card(bundle)
+        plan = plan.replace(recipe=plan.recipe.replace(tissue_model=str(bundle)))
     if plan.model.base in _NAMED_BASES:
         return plan
     weights = (path.parent / plan.model.base).resolve()

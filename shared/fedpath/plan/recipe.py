@@ -6,10 +6,13 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from fedpath.records import Record, Sha256
 
+ColourProfile = Literal["ignore", "srgb"]
 MetricName = Literal["auc", "froc"]
 
-UNPADDED_GEOMETRY = {"densenet-valid": (279, 16), "patch-cnn": (96, 8)}
+UNPADDED_GEOMETRY = {"densenet-valid": (279, 16), "patch-cnn": (96, 8), "tissue-cnn": (360, 8)}
 """Tile side and own stride, in pixels, of the networks that can run over a whole region."""
+
+TISSUE_PREFIX = "tissue_model/"
 
 # The pattern shuts out timm's `hf-hub:` and `local-dir:` sources, which a site must not open.
 Architecture = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$")]
@@ -29,6 +32,10 @@ class Recipe(Record):
     stride_px: int = Field(ge=1)
     """Distance between heatmap cells."""
     clahe: Clahe | None = None
+    colour_profile: ColourProfile = "ignore"
+    """What to do with an embedded ICC profile: nothing, or convert the pixels to sRGB."""
+    tissue_model: str | None = None
+    """In a plan, the bundle of a model that screens tissue first; afterwards, that model's name."""
 
     @property
     def metrics(self) -> tuple[MetricName, ...]:
@@ -57,21 +64,28 @@ class Thresholds(Record):
     """Heatmap cells, and patches, at or above this are called tumour."""
     min_diameter_um: float = Field(200, ge=0)
     """Smaller regions are taken for isolated tumour cells and dropped."""
+    max_screened_share: float = Field(0.25, ge=0, le=1)
+    """With more of its tissue screened out than this, a slide is not called negative."""
 
 
-class ModelSpec(Record):
-    """With the weights that it names, all that is needed to predict."""
-
+class NetworkSpec(Record):
     architecture: Architecture
     recipe: Recipe
     normalisation: Normalisation
     thresholds: Thresholds
-    weights_sha256: Sha256
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
         check_geometry(self.architecture, self.recipe)
         return self
+
+
+class ModelSpec(NetworkSpec):
+    """With the weights that it names, all that is needed to predict."""
+
+    weights_sha256: Sha256
+    tissue_model: NetworkSpec | None = None
+    """Its tensors lie in the same file, under `TISSUE_PREFIX`, and are never trained."""
 
 
 def check_geometry(architecture: str, recipe: Recipe) -> None:

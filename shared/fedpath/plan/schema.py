@@ -13,7 +13,7 @@ FrocConvention = Literal["negative-slides", "camelyon16"]
 
 class BaseModelChoice(Record):
     architecture: Architecture
-    """A timm name, `densenet-valid` or `patch-cnn`."""
+    """A timm name, `densenet-valid`, `patch-cnn` or `tissue-cnn`."""
     base: str = "pretrained"
     """`pretrained`, `random`, `champion`, or a safetensors file relative to the plan."""
     normalisation: Normalisation | None = None
@@ -38,6 +38,8 @@ class Training(Record):
     """Each round a site trains on this many tiles times its number of training cases."""
     max_tiles: int = Field(262_144, ge=2, le=10_000_000)
     """The most that one site trains on in a round."""
+    slide_labels: bool = False
+    """All the tissue of a positive slide without outlines is taken as tumour."""
     tumour_share: float = Field(0.5, gt=0, lt=1)
     batch_size: int = Field(32, ge=2, le=4096)
     learning_rate: float = Field(1e-3, gt=0, le=1)
@@ -76,6 +78,8 @@ class GateRules(Record):
     min_positive_patients: int = Field(10, ge=1)
     min_negative_patients: int = Field(10, ge=1)
     max_set_aside_share: float = Field(0.05, ge=0, lt=1)
+    require_froc: bool = True
+    """Of a slide model. Held-out sites without outlines can give only AUC."""
     auc_floor: float = Field(0.80, ge=0, le=1)
     froc_floor: float = Field(0.50, ge=0, le=1)
     auc_margin: float = Field(0.05, gt=0, lt=1)
@@ -100,4 +104,6 @@ class Plan(Stored):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         check_geometry(self.model.architecture, self.recipe)
+        if self.recipe.tissue_model and self.recipe.modality != "slide":
+            raise ValueError("recipe.tissue_model screens slides; remove it from a patch plan")
         return self

@@ -1,0 +1,66 @@
+"""Times `client inspect` and `predict` on a 100,000 x 200,000 px slide at 0.25 µm/px.
+
+python benchmarks/large_slide.py BUNDLE SLIDE TISSUE_MM2...
+
+The tissue is a disc, tiled with a piece from the middle of SLIDE.
+"""
+
+import math
+import sys
+import tempfile
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import tifffile
+from measuring import measure
+
+from fedpath.imaging.pixels import resized
+from fedpath.imaging.slide import Slide
+from fedpath.imaging.view import SlideView
+
+WIDTH, HEIGHT, MPP, TILE = 100_000, 200_000, 0.25, 512
+
+
+def write_slide(path, source, tissue_mm2):
+    radius = math.sqrt(tissue_mm2 / math.pi) * 1000 / MPP
+    view = SlideView(Slide(source), 1.0)
+    piece = view.read(view.width // 2, view.height // 2, TILE, TILE)
+    glass = imagecodecs.jpeg8_encode(np.full((TILE, TILE, 3), 243, np.uint8))
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
+        for step in (1, 4, 16, 64):
+            side = TILE * 4 // step
+            repeats = max(1, TILE // side)
+            tile = np.tile(resized(piece, side, side), (repeats, repeats, 1))[:TILE, :TILE]
+            tissue = imagecodecs.jpeg8_encode(np.ascontiguousarray(tile), level=80)
+            span = TILE * step
+            tiff.write(
+                (
+                    tissue if math.dist((x, y), centre(span)) < radius else glass
+                    for y in range(0, HEIGHT, span)
+                    for x in range(0, WIDTH, span)
+                ),
+                shape=(HEIGHT // step, WIDTH // step, 3),
+                dtype=np.uint8,
+                tile=(TILE, TILE),
+                compression="jpeg",
+                resolution=(1e4 / MPP / step,) * 2,
+                resolutionunit="CENTIMETER",
+                subfiletype=int(step > 1),
+                metadata=None,
+            )
+
+
+def centre(span):
+    """Of the slide, for comparing with a tile's corner."""
+    return (WIDTH - span) / 2, (HEIGHT - span) / 2
+
+
+if __name__ == "__main__":
+    for area in map(float, sys.argv[3:]):
+        with tempfile.TemporaryDirectory() as folder:
+            slide = Path(folder, "large.tif")
+            write_slide(slide, Path(sys.argv[2]), area)
+            for command in (["inspect", slide], ["predict", sys.argv[1], slide]):
+                seconds, memory = measure("client", *command, "--out", folder)
+                print(f"{area:g} mm² of tissue, {command[0]}: {seconds:.1f} s, {memory:.2f} GB")

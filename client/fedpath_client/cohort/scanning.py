@@ -1,0 +1,76 @@
+"""Finding the images and the outlines under a folder."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedpath.imaging import archive
+from fedpath.imaging.readers.scanner import dicom_series
+from fedpath.outlines import reading
+
+# A few that no reader opens are listed too, so that they are refused by name and not passed over.
+IMAGE_SUFFIXES = (
+    *(".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs"),
+    *(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp"),
+    *(".isyntax", ".vsi", ".kfb"),
+)
+OWN_OUTPUTS = (
+    ".overlay.png",
+    ".heatmap.tif",
+    ".detections.xml",
+    ".detections.geojson",
+    ".check.png",
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    images: list[Path] = field(default_factory=list)
+    """A folder that holds one DICOM slide and nothing else stands for it."""
+    outlines: list[Path] = field(default_factory=list)
+    archives: list[Path] = field(default_factory=list)
+    tables: list[Path] = field(default_factory=list)
+
+
+def scan(folder: Path) -> Found:
+    found, seen = Found(), set()
+    kinds = {
+        IMAGE_SUFFIXES: found.images,
+        reading.SUFFIXES: found.outlines,
+        archive.SUFFIXES: found.archives,
+        (".csv",): found.tables,
+    }
+    for parent, folders, names in os.walk(folder, onerror=_fail, followlinks=True):
+        here = Path(parent)
+        if here.resolve() in seen:
+            folders.clear()
+            continue
+        seen.add(here.resolve())
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        names = sorted(n for n in names if not n.startswith(".") and not n.endswith(OWN_OUTPUTS))
+        # A Hamamatsu VMS slide keeps its pixels in JPEG files named after it.
+        parts = tuple(name[:-4] for name in names if name.lower().endswith(".vms"))
+        dicoms = []
+        for name in names:
+            lower = name.lower()
+            if lower.endswith(".jpg") and name.startswith(parts):
+                continue
+            for suffixes, paths in kinds.items():
+                if lower.endswith(suffixes):
+                    paths.append(here / name)
+            # Archives name DICOM files by number or UID as often as with .dcm.
+            if lower.endswith(".dcm") or "." not in name or lower.rpartition(".")[2].isdigit():
+                dicoms.append(here / name)
+        series = dicom_series(dicoms) if dicoms else []
+        found.images.extend([here] if len(series) == 1 and here != folder else series)
+        if not series:
+            found.images.extend(file for file in dicoms if file.suffix.lower() == ".dcm")
+    return found
+
+
+def _fail(error: OSError) -> None:
+    raise error
+
+
+def stem_of(path: Path) -> str:
+    return path.name if path.is_dir() else path.stem.removesuffix(".ome")

@@ -1,0 +1,1 @@
+"""Whole-slide file formats, each behind the same interface."""

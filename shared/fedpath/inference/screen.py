@@ -1,0 +1,68 @@
+"""Leaving out tissue that is not fit to judge: by a tissue model if the recipe has one, else blur.
+
+A slide is screened on a fixed grid, so training and heatmaps leave out the same tissue.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from fedpath.arrays import Mask, Pixels, Points
+from fedpath.imaging.cache import TileCache
+from fedpath.imaging.pixels import equalised
+from fedpath.imaging.slide import Slide
+from fedpath.imaging.view import SlideView
+from fedpath.inference.scorer import Scorer, threshold_logit
+from fedpath.plan.recipe import Recipe
+
+MIN_SHARPNESS = 0.25
+_FOCUS_MPP, _FOCUS_TILE_PX = 1.0, 128
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Screen:
+    recipe: Recipe
+    accepts: Callable[[Pixels], Mask]
+    """For a batch of tiles."""
+
+    def usable(self, slide: Slide, points: Points, cache: TileCache | None = None) -> Mask:
+        """Whether each point lies in an accepted square. Damage is left for its reader to meet."""
+        recipe, side = self.recipe, self.recipe.tile_px
+        view = SlideView(slide, recipe.mpp, None, recipe.colour_profile, cache, skip_damage=True)
+        columns, rows = (points // (view.scale * side)).astype(np.int64).clip(0).T
+        across = int(columns.max(initial=0)) + 1
+        squares, square_of_point = np.unique(rows * across + columns, return_inverse=True)
+        accepted = np.ones(len(squares), bool)
+        for start in range(0, len(squares), _BATCH):
+            places = [divmod(square, across) for square in squares[start : start + _BATCH].tolist()]
+            tiles = [view.read(column * side, row * side, side, side) for row, column in places]
+            accepted[start : start + _BATCH] = self.accepts(
+                np.stack([equalised(tile, recipe.clahe) for tile in tiles])
+            )
+        return np.asarray(accepted[square_of_point])
+
+
+def screen_for(recipe: Recipe, tissue_model: Scorer | None) -> Screen:
+    if tissue_model:
+        threshold = threshold_logit(tissue_model.spec.thresholds)
+        return Screen(
+            tissue_model.spec.recipe, lambda tiles: tissue_model.tiles(tiles) >= threshold
+        )
+    focus = Recipe(
+        modality="patch", mpp=max(_FOCUS_MPP, recipe.mpp), tile_px=_FOCUS_TILE_PX, stride_px=1
+    )
+    return Screen(focus, lambda tiles: np.array([sharpness(t) >= MIN_SHARPNESS for t in tiles]))
+
+
+def sharpness(tile: Pixels) -> float:
+    """Fine detail over coarse. As a ratio it does not fall on pale tissue; a flat tile gives 1."""
+    grey = cv2.cvtColor(tile, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    shrunk = cv2.resize(grey, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+    fine, coarse = (
+        np.std(cv2.GaussianBlur(image, (0, 0), 0.8) - cv2.GaussianBlur(image, (0, 0), 1.6))
+        for image in (grey, shrunk)
+    )
+    return float((fine + 0.05) / (coarse + 0.05))

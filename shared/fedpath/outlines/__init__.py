@@ -1,0 +1,1 @@
+"""Pathologists' outlines: ASAP, ImageScope and QuPath in; ASAP and QuPath out."""
