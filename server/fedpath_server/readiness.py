@@ -6,6 +6,7 @@ from fedpath.errors import MessageError
 from fedpath.messages.enrolment import Role
 from fedpath.messages.replies import ADVICE, Readiness, Result
 from fedpath.messages.tasks import Survey
+from fedpath.models.building import build_network
 from fedpath.plan.schema import Plan
 from fedpath.records import Record
 from fedpath.terminal import print_table
@@ -28,6 +29,7 @@ class PlanReadiness(Record):
 def check_plan(
     plan: Plan, roster: Roster, online: set[str], federation: Federation
 ) -> PlanReadiness:
+    build_network(plan.model.architecture, plan.recipe.tile_px)  # a typo is not the sites' fault
     members = roster.members()
     reports: dict[str, Readiness] = {}
 
@@ -42,7 +44,7 @@ def check_plan(
         slide_labels=plan.training.slide_labels,
     )
     absent = {
-        name: "it is not running `client start`" if member.public_key else "it has not enrolled"
+        name: "its `client start` is not connected" if member.public_key else "it has not enrolled"
         for name, member in members.items()
         if member.public_key not in online
     }
@@ -92,6 +94,10 @@ def print_readiness(readiness: PlanReadiness) -> None:
         for split, counts in report.splits.items():
             figures = counts.model_dump().values() if counts else ("suppressed", "-", "-")
             rows.append((*lead, "GPU" if report.gpu else "CPU", split, *figures))
+        if not all(report.splits.values()):
+            notes.append(
+                f"Site {name} suppresses counts that rest on, or have changed by, too few patients."
+            )
         if report.problems:
             codes = ", ".join(f"{count} {code}" for code, count in report.problems.items())
             notes.append(f"Site {name} has problems, which `client check` shows there: {codes}.")

@@ -161,3 +161,8 @@ def test_the_groups_file_beside_the_manifest_applies_to_its_cases(read, tmp_path
     (tmp_path / "groups.toml").write_text('tumour = ["Karzinom"]')
     (after, _) = read(CLEAN)
     assert after.groups.meaning(" karzinom") == "tumour" and after.revision() != before.revision()
+
+
+def test_patients_that_differ_only_in_letter_case_are_ambiguous(read):
+    with pytest.raises(ManifestError, match="row 3: patient 'p7' is elsewhere 'P7'"):
+        read("path,label,patient\na.svs,0,P7\nb.svs,0,p7")

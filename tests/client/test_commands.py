@@ -159,3 +159,23 @@ def test_a_damaged_slide_may_be_positive_but_is_never_negative(work):
         0.2 < float(rows["clear"]["unanalysed_share"]) < 0.5
         and "damaged" in rows["clear"]["problem"]
     )
+
+
+def test_mpp_on_the_command_line_never_overrides_a_files_own(work):
+    Image.fromarray(texture(900, 900)).save(work / "slides/flat.png")
+    run("client", "predict", "model", "slides", "--mpp", 0.5, "--out", "out", cwd=work)
+    rows = {row["files"]: (row["mpp"], row["call"]) for row in table(work / "out").values()}
+    assert (rows["flat"], rows["marked"]) == (("0.5", "negative"), ("2.0", "positive"))
+
+
+def test_score_takes_neither_a_namesakes_detections_nor_stale_ones(work):
+    (work / "early").mkdir()
+    shutil.copy(work / "slides/clear.tif", work / "early/marked.tif")
+    run("client", "predict", "model", "early", "slides", "--out", "out", cwd=work)
+    score = "client", "score", "m.csv", "--detections", "out"
+    assert run_json(*score, cwd=work)["auc"]["value"] == 1
+
+    (work / "slides/marked.tif").write_text("lost")
+    run("client", "predict", "model", "slides", "--out", "out", cwd=work, status=3)
+    assert run_json(*score, cwd=work, status=3)["cases"] == 1
+    assert not list((work / "out").glob("marked-*")) and (work / "out/marked.csv").exists()

@@ -10,6 +10,7 @@ from PIL import Image
 from fedpath.errors import ManifestError
 from fedpath.imaging.patch import read_patch
 from fedpath_client.cohort.manifest import read_manifest
+from fedpath_server.demo.hospitals import write_pyramid
 from helpers import PATCHES, run, run_json, texture, write_dicom
 
 
@@ -43,14 +44,16 @@ def test_class_named_folders(tmp_path):
 def test_an_untidy_archive_is_drafted_without_guessing(tmp_path):
     archive = tmp_path / "archive"
     touch(archive, "=a.svs", "marks/=a.xml", "x/b.ndpi", "y/b.ndpi", "x/b.geojson", "stray.xml")
-    touch(archive, "c.ome.tif", "c.ome.tif.geojson")
+    touch(archive, "c.ome.tif", "c.ome.tif.geojson", "README")
+    write_pyramid(archive / "bare", texture(128, 128), 0.5)
     write_dicom(archive / "scan", texture(128, 128), 0.5)
     notes = run("client", "manifest", archive).stdout
-    assert "stray.xml" in notes and "blank in 5 rows" in notes
+    assert "stray.xml" in notes and "blank in 6 rows" in notes
     assert {row["path"]: row["annotation"] for row in rows_of(archive / "manifest.csv")} == {
         "'=a.svs": "marks/=a.xml",
         "c.ome.tif": "c.ome.tif.geojson",
         "scan": "",
+        "bare": "",
         "x/b.ndpi": "x/b.geojson",
         "y/b.ndpi": "",
     }

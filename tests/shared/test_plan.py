@@ -30,6 +30,7 @@ def test_a_plan_saved_on_windows_is_the_same_plan(tmp_path):
         ("stride_px = 16", "stride_px = 200", "would skip tissue"),
         ('"patch-cnn"', '"hf-hub:some/model"', "model.architecture"),
         ('"random"', '"absent.safetensors"', "is not a file"),
+        ('"random"', '"pretrained"', "has no pretrained weights"),
         ("format = 1", "format = 2", "upgrade fedpath"),
         ("seed = 0", "seed = " + "[" * 5000, "not valid TOML"),
     ],

@@ -1,5 +1,7 @@
 """Thumbnails with the tissue and the outlines drawn, and contact sheets of them."""
 
+import re
+import unicodedata
 from pathlib import Path
 
 import cv2
@@ -72,7 +74,9 @@ class ContactSheets:
             if picture is not None:
                 corner = x + (side - picture.shape[1]) // 2, y + (side - picture.shape[0]) // 2
                 page.paste(Image.fromarray(picture), corner)
-            for line, text in enumerate((name[-60:], detail)):
+            # The built-in font has no accents.
+            plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name[-60:]))
+            for line, text in enumerate((plain, detail)):
                 while font.getlength(text) > side:
                     text = f"...{text[4:]}"
                 draw.text(

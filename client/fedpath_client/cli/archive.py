@@ -1,5 +1,6 @@
 """Commands that get a site's archive ready."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -33,9 +34,9 @@ def manifest(
         print_json({"path": str(out), "layout": drafted.layout, "cases": rows, "notes": notes})
     else:
         print(
-            f"Wrote {len(drafted.rows)} rows to {out}. Layout: {drafted.layout}.", *notes, sep="\n"
+            f"Wrote {out}. Cases: {len(drafted.rows)}. Layout: {drafted.layout}.", *notes, sep="\n"
         )
-        print(f"Next: client check {out}")
+        print(f"Next: client check {shlex.quote(str(out))}")
 
 
 def split(
@@ -83,7 +84,9 @@ def inspect(
     file: Annotated[Path, typer.Argument(help="A slide, a patch or a file of outlines.")],
     annotation: Annotated[Path | None, typer.Option(help="Outlines to draw on the slide.")] = None,
     mpp: Mpp = None,
-    groups: Annotated[Path, typer.Option(help="The folder that has groups.toml.")] = HERE,
+    groups: Annotated[
+        Path | None, typer.Option(help="The folder with groups.toml; by default the nearest.")
+    ] = None,
     export: Annotated[
         Path | None, typer.Option(help="Write the tumour as .xml or .geojson.")
     ] = None,
@@ -93,13 +96,19 @@ def inspect(
 ) -> None:
     """Show how one file is understood, with a picture for a slide."""
     from fedpath.errors import CaseError
-    from fedpath.outlines.groups import read_groups
+    from fedpath.imaging.slide import where_unstated
+    from fedpath.outlines.groups import GROUPS_FILE, read_groups
     from fedpath.outlines.reading import SUFFIXES
     from fedpath_client.checking.inspection import Inspection
     from fedpath_client.cohort.case import Case
     from fedpath_client.cohort.problem import Problem
 
-    inspection, meanings = Inspection(), read_groups(groups)
+    folders = [groups] if groups else [*(annotation or file).absolute().parents, HERE]
+    nearest = next((folder for folder in folders if (folder / GROUPS_FILE).exists()), None)
+    if groups and not nearest:
+        raise StateError(f"{groups} has no {GROUPS_FILE}. Give the folder that has it.")
+    inspection, meanings = Inspection(), read_groups(nearest or HERE)
+    mpp = where_unstated(file, mpp)
     outlines = file if file.suffix.lower() in SUFFIXES else annotation
     if export and not outlines:
         raise StateError("--export needs outlines. Add them with --annotation.")

@@ -1,5 +1,6 @@
 """Commands that talk to the hub."""
 
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -41,7 +42,7 @@ def init(
     print_table(
         ("split", "positive", "negative"), [(s, counts[s, True], counts[s, False]) for s in splits]
     )
-    print(f"Next: client start --dir {folder}")
+    print(f"Next: client start --dir {shlex.quote(str(folder))}")
 
 
 def start(folder: SiteDir = HERE) -> None:
@@ -51,6 +52,7 @@ def start(folder: SiteDir = HERE) -> None:
 
     site = Site.open(folder)
     with exclusive(site.folder / "agent.lock", f"`client start` already runs in {site.folder}."):
+        log.info("Starting.")
         from fedpath_client.agent.answering import Answerer
         from fedpath_client.agent.duties import Duties
         from fedpath_client.agent.flower import serve

@@ -62,7 +62,11 @@ def predict(
         print_json({"predictions": [prediction.model_dump() for prediction in predictions]})
     else:
         rows = [
-            (Path(p.path).name, p.call or p.status, "" if p.score is None else f"{p.score:.3f}")
+            (
+                p.path.removeprefix(f"{Path.cwd()}/"),
+                p.call or p.status,
+                "" if p.score is None else f"{p.score:.3f}",
+            )
             for p in predictions
         ]
         if len(rows) <= _ROWS_PRINTED:

@@ -34,6 +34,4 @@ FullPrecision = Annotated[
 FROC_HELP = "Which slides' false detections count: the negative ones, or all as in CAMELYON16."
 
 
-Mpp = Annotated[
-    float | None, typer.Option(min=0.1, max=20, help="µm/px of inputs not in a manifest.")
-]
+Mpp = Annotated[float | None, typer.Option(min=0.1, max=20, help="µm/px of files that state none.")]

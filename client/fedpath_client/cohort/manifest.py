@@ -61,6 +61,7 @@ def parse_manifest(path: Path, *, labelled: bool = True, split_later: bool = Fal
     required = ["path", "label", *in_use] if labelled else ["path"]
 
     by_file: dict[str, Case] = {}
+    spellings: dict[str, str] = {}
     by_patient: dict[str, Case] = {}
     for number, row in manifest.table:
         cells = _Cells(number, row, manifest.problems)
@@ -83,6 +84,11 @@ def parse_manifest(path: Path, *, labelled: bool = True, split_later: bool = Fal
                 f"row {earlier.row}; keep a patient in one split",
                 Code.SPLIT_LEAK,
             )
+        patient = row.get("patient", "")
+        if (spelling := spellings.setdefault(patient.casefold(), patient)) != patient:
+            cells.report(
+                f"patient {patient!r} is elsewhere {spelling!r}; write them alike, or unlike"
+            )
         manifest.cases.append(case)
     return manifest
 
@@ -101,6 +107,7 @@ def _check_columns(path: Path, columns: list[str], labelled: bool) -> None:
     for column in columns:
         for known in set(COLUMNS).difference(columns):
             renamed = column.replace("_", "").replace(" ", "") in (f"{known}id", f"{known}path")
+            renamed |= known == "annotation" and column in ("outline", "outlines", "xml")
             if renamed or difflib.get_close_matches(column, [known], cutoff=0.85):
                 raise ManifestError(
                     f"{path} has a column `{column}` but none named `{known}`. "

@@ -4,8 +4,12 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from openslide import OpenSlide
+
+from fedpath.errors import ImageError
 from fedpath.imaging import archive
-from fedpath.imaging.readers.scanner import dicom_series
+from fedpath.imaging.readers.choice import reader_for
+from fedpath.imaging.readers.scanner import ScannerReader, dicom_series
 from fedpath.outlines import reading
 
 # A few that no reader opens are listed too, so that they are refused by name and not passed over.
@@ -20,6 +24,7 @@ OWN_OUTPUTS = (
     ".detections.xml",
     ".detections.geojson",
     ".check.png",
+    "predictions.json",
 )
 
 
@@ -64,8 +69,17 @@ def scan(folder: Path) -> Found:
         series = dicom_series(dicoms) if dicoms else []
         found.images.extend([here] if len(series) == 1 and here != folder else series)
         if not series:
-            found.images.extend(file for file in dicoms if file.suffix.lower() == ".dcm")
+            found.images.extend(file for file in dicoms if _is_image(file))
     return found
+
+
+def _is_image(file: Path) -> bool:
+    """For a file without a telling suffix. A broken image is listed too, to be refused."""
+    try:
+        known = reader_for(file) is not ScannerReader or OpenSlide.detect_format(file)
+    except ImageError:
+        return True
+    return bool(known) or file.suffix.lower() == ".dcm"
 
 
 def _fail(error: OSError) -> None:

@@ -16,6 +16,7 @@ from fedpath.terminal import progress
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.table import DELIMITERS, parse_number, rows_of
 from fedpath_client.evaluation.outcomes import slide_outcome
+from fedpath_client.prediction.results import recorded_predictions
 
 MAX_FILE_MB = 64
 _COLUMNS = ["probability", "x", "y"]
@@ -26,17 +27,23 @@ def outcomes_of_detections(
 ) -> list[Outcome]:
     if not folder.is_dir():
         raise ManifestError(f"{folder} is not a folder. Give the one with the detection files.")
-    stems = Counter(case.path.stem for case in cases)
+    recorded = recorded_predictions(folder)
+    listed = Counter(case.path.stem for case in cases)
+    predicted = Counter(Path(path).stem for path in recorded)
     outcomes = []
     with progress("Scoring slides", len(cases)) as advance:
         for case in cases:
-            file = folder / f"{case.path.stem}.csv"
+            stem, own = case.path.stem, recorded.get(str(case.path))
             try:
-                if stems[case.path.stem] > 1:
+                if own and own.problem:
+                    raise DetectionsError(own.problem)
+                if own and own.files:
+                    stem = own.files
+                elif max(listed[stem], predicted[stem]) > 1:
                     raise DetectionsError(
-                        f"{case.path} shares {file.name} with another. Rename one."
+                        f"{case.path} shares {stem}.csv with another slide. Rename one."
                     )
-                outcomes.append(_outcome(case, read_detections(file)))
+                outcomes.append(_outcome(case, read_detections(folder / f"{stem}.csv")))
             except CaseError as error:
                 set_aside.add(case, error)
             advance(1)

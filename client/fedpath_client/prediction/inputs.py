@@ -6,6 +6,7 @@ from pathlib import Path
 from fedpath.errors import ManifestError
 from fedpath.imaging import archive
 from fedpath.imaging.readers.scanner import dicom_series
+from fedpath.imaging.slide import where_unstated
 from fedpath_client.cohort.case import Case
 from fedpath_client.cohort.manifest import read_manifest
 from fedpath_client.cohort.scanning import scan
@@ -33,5 +34,5 @@ def cases_of(inputs: Sequence[Path], mpp: float | None) -> list[Case]:
             files = [source.resolve()]
         for file in files:
             path = file.parent.resolve() / file.name
-            cases.setdefault(path, Case(path, patient=str(path), mpp=mpp))
+            cases.setdefault(path, Case(path, patient=str(path), mpp=where_unstated(path, mpp)))
     return list(cases.values())

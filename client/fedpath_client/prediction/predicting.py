@@ -13,7 +13,7 @@ from fedpath.terminal import log, progress
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.modalities.patches import Patches
 from fedpath_client.prediction.results import Prediction, ResultFolder
-from fedpath_client.prediction.slide_files import OVERLAY_SIDE_PX, SUFFIXES, write_slide_files
+from fedpath_client.prediction.slide_files import OVERLAY_SIDE_PX, write_slide_files
 
 
 def predict(cases: Sequence[Case], scorer: Scorer, results: ResultFolder) -> list[Prediction]:
@@ -59,7 +59,7 @@ def _predict_slide(case: Case, scorer: Scorer, results: ResultFolder) -> Predict
         tissue = find_tissue(slide, picture_px=OVERLAY_SIDE_PX[0])
         heatmap = make_heatmap(slide, tissue, scorer)
     detections = find_detections(heatmap, scorer.spec.thresholds)
-    stem = results.stem_for(case.path, SUFFIXES)
+    stem = results.stem_for(case.path)
     write_slide_files(results.folder / stem, slide, tissue, heatmap, detections)
     peak = max((detection.logit for detection in detections), default=float("-inf"))
     largest_um = max((detection.diameter_um for detection in detections), default=0)
@@ -68,6 +68,7 @@ def _predict_slide(case: Case, scorer: Scorer, results: ResultFolder) -> Predict
         detections=len(detections),
         largest_mm=round(largest_um / 1000, 2),
         unanalysed_share=round(unanalysed / (unanalysed + heatmap.tiles), 4),
+        mpp=slide.mpp,
         files=stem,
     )
     if heatmap.doubt is None:

@@ -7,8 +7,10 @@ from fedpath.errors import StateError
 from fedpath.records import Record, Sha256, Stored
 from fedpath_client.cohort.table import write_table
 
+SUFFIXES = (".csv", ".detections.xml", ".detections.geojson", ".heatmap.tif", ".overlay.png")
+"""Of each slide's files."""
 TABLE_FILE = "predictions.csv"
-_RECORD_FILE = "predictions.json"
+RECORD_FILE = "predictions.json"
 
 
 class Prediction(Record):
@@ -22,6 +24,8 @@ class Prediction(Record):
     largest_mm: float | None = None
     unanalysed_share: float | None = None
     """Of the tissue: screened out or unreadable."""
+    mpp: float | None = None
+    """That the slide was taken to have."""
     files: str | None = None
     """The stem of the slide's output files."""
     problem: str | None = None
@@ -33,10 +37,17 @@ class Results(Stored):
     predictions: dict[str, Prediction]
 
 
+def recorded_predictions(folder: Path) -> dict[str, Prediction]:
+    """By path; none if the folder is another system's."""
+    record = folder / RECORD_FILE
+    ours = record.exists() and (folder / TABLE_FILE).exists()
+    return Results.load(record).predictions if ours else {}
+
+
 class ResultFolder:
     def __init__(self, folder: Path, model: str, spec_sha256: str) -> None:
         self.folder = folder
-        record = folder / _RECORD_FILE
+        record = folder / RECORD_FILE
         if record.exists():
             self._results = Results.load(record)
         elif (folder / TABLE_FILE).exists():
@@ -50,18 +61,22 @@ class ResultFolder:
             )
         self.save()
 
-    def stem_for(self, slide: Path, suffixes: tuple[str, ...]) -> str:
+    def stem_for(self, slide: Path) -> str:
         """The slide's own stem, unless that would overwrite any file that is not this slide's."""
         if (earlier := self._results.predictions.get(str(slide))) and earlier.files:
             return earlier.files
-        if any((self.folder / f"{slide.stem}{suffix}").exists() for suffix in suffixes):
+        if any((self.folder / f"{slide.stem}{suffix}").exists() for suffix in SUFFIXES):
             return f"{slide.stem}-{sha256(bytes(slide))[:8]}"
         return slide.stem
 
     def add(self, prediction: Prediction) -> None:
+        earlier = self._results.predictions.get(prediction.path)
+        if earlier and earlier.files and not prediction.files:  # they would pass for this run's
+            for suffix in SUFFIXES:
+                (self.folder / f"{earlier.files}{suffix}").unlink(missing_ok=True)
         self._results.predictions[prediction.path] = prediction
 
     def save(self) -> None:
-        self._results.save(self.folder / _RECORD_FILE)
+        self._results.save(self.folder / RECORD_FILE)
         rows = (dict(prediction).values() for prediction in self._results.predictions.values())
         write_table(self.folder / TABLE_FILE, list(Prediction.model_fields), rows)

@@ -20,8 +20,8 @@ from fedpath.inference.heatmap import Heatmap
 from fedpath.inference.scorer import probability
 from fedpath.outlines.asap import asap_xml
 from fedpath.outlines.qupath import qupath_geojson
+from fedpath_client.prediction.results import SUFFIXES
 
-SUFFIXES = (".csv", ".detections.xml", ".detections.geojson", ".heatmap.tif", ".overlay.png")
 OVERLAY_SIDE_PX = (1024, 2048)
 _HEAT_RGB = (255, 200, 0)
 _OUTLINE_RGB = (0, 110, 40)

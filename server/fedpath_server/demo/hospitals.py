@@ -22,7 +22,7 @@ HELD_OUT_STAINS = {
     "central": Stain((1.15, 1.45, 0.60), (0.16, 1.00, 0.38)),
 }
 # Half of each split is positive: the fewest patients that sites report on and the gate accepts.
-_TRAINING_SPLITS = ["train"] * 8 + ["val"] * 10
+_TRAINING_SPLITS = ["train"] * 10 + ["val"] * 10
 _HELD_OUT_SPLITS = ["test"] * 20
 
 

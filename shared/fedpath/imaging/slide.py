@@ -1,5 +1,6 @@
 """A whole slide of any format, with a resolution that can be trusted."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -51,6 +52,14 @@ class Slide:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def where_unstated(path: Path, mpp: float | None) -> float | None:
+    """`mpp`, unless the file states a usable resolution of its own."""
+    if mpp is not None:
+        with suppress(ImageError), Slide(path):
+            return None
+    return mpp
 
 
 def _resolution(path: Path, header: Header, given: float | None) -> float:

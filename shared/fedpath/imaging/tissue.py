@@ -18,6 +18,7 @@ OVERVIEW_MPP = 8.0
 # Fixed and generous: a threshold fitted to each slide, such as Otsu's, drops pale tumour.
 _MIN_CHROMA = 12
 _GREY_TISSUE = (110, 190)
+_GAP_GREY = 150
 _BLACK = 50
 _PEN_GREEN_OVER_RED = 25
 _WIDEST_STROKE_UM = 1500
@@ -58,10 +59,13 @@ def find_tissue(
         width = math.ceil(_WIDEST_STROKE_UM / (view.scale * slide.mpp)) | 1
         bridged = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, np.ones((width, width)))
         inked = strokes & (bridged > 0)
+    pictured = view
     if (zoom := picture_px / max(mask.shape)) > 1:
-        finer = SlideView(slide, max(view.scale / zoom, 1) * slide.mpp, skip_damage=True)
-        height, width = (round(side * view.scale / finer.scale) for side in mask.shape)
-        overview = finer.read(0, 0, width, height)
+        pictured = SlideView(slide, max(view.scale / zoom, 1) * slide.mpp, skip_damage=True)
+        height, width = (round(side * view.scale / pictured.scale) for side in mask.shape)
+        overview = pictured.read(0, 0, width, height)
+    if pictured.gaps:
+        overview[rasterise(pictured.gap_area(), pictured.scale, overview.shape[:2])] = _GAP_GREY
     return Tissue(overview, mask, inked, view.scale, tuple(view.gaps.values()))
 
 

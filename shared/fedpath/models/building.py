@@ -16,8 +16,6 @@ _UNPADDED = {"densenet-valid": densenet_valid, "patch-cnn": patch_cnn, "tissue-c
 def build_network(architecture: str, tile_px: int, *, download: bool = False) -> nn.Module:
     """Randomly initialised, unless `download` fetches timm's pretrained weights."""
     if architecture in _UNPADDED:
-        if download:
-            raise PlanError(f'{architecture} has no pretrained weights. Set model.base = "random".')
         return _UNPADDED[architecture]()
 
     import timm  # takes seconds, which the small networks need not pay

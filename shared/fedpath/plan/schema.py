@@ -4,7 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedpath.plan.recipe import Architecture, Normalisation, Recipe, Thresholds, check_geometry
+from fedpath.plan.recipe import (
+    UNPADDED_GEOMETRY,
+    Architecture,
+    Normalisation,
+    Recipe,
+    Thresholds,
+    check_geometry,
+)
 from fedpath.records import Record, Stored
 
 ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
@@ -104,6 +111,10 @@ class Plan(Stored):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         check_geometry(self.model.architecture, self.recipe)
+        if self.model.architecture in UNPADDED_GEOMETRY and self.model.base == "pretrained":
+            raise ValueError(
+                f'{self.model.architecture} has no pretrained weights; set model.base = "random"'
+            )
         if self.recipe.tissue_model and self.recipe.modality != "slide":
             raise ValueError("recipe.tissue_model screens slides; remove it from a patch plan")
         return self

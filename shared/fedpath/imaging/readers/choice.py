@@ -12,7 +12,7 @@ from fedpath.imaging.readers.scanner import ScannerReader
 from fedpath.imaging.readers.tiff import TiffReader, is_tiled_or_ome
 
 _FLAT_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"BM", b"RIFF")
-_TIFF_SIGNATURES = (b"II", b"MM")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def reader_for(path: Path) -> type[ScannerReader | TiffReader | FlatReader]:
