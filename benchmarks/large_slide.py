@@ -22,24 +22,32 @@ from fedpath.imaging.view import SlideView
 WIDTH, HEIGHT, MPP, TILE = 100_000, 200_000, 0.25, 512
 
 
+def encoded_tiles(texture, span, radius):
+    """`span` is a tile's side at level 0. Only tiles on the disc's rim are encoded one by one."""
+    glass = np.full_like(texture, 243)
+    inside, outside = (imagecodecs.jpeg8_encode(tile, level=80) for tile in (texture, glass))
+    offsets = np.arange(TILE) * span / TILE
+    for y in range(-HEIGHT // 2, HEIGHT // 2, span):
+        for x in range(-WIDTH // 2, WIDTH // 2, span):
+            beyond = math.hypot(x + span / 2, y + span / 2) - radius
+            if abs(beyond) > span:
+                yield outside if beyond > 0 else inside
+            else:
+                disc = np.hypot(x + offsets, y + offsets[:, None]) < radius
+                yield imagecodecs.jpeg8_encode(np.where(disc[..., None], texture, glass), level=80)
+
+
 def write_slide(path, source, tissue_mm2):
     radius = math.sqrt(tissue_mm2 / math.pi) * 1000 / MPP
     view = SlideView(Slide(source), 1.0)
     piece = view.read(view.width // 2, view.height // 2, TILE, TILE)
-    glass = imagecodecs.jpeg8_encode(np.full((TILE, TILE, 3), 243, np.uint8))
     with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         for step in (1, 4, 16, 64):
             side = TILE * 4 // step
             repeats = max(1, TILE // side)
-            tile = np.tile(resized(piece, side, side), (repeats, repeats, 1))[:TILE, :TILE]
-            tissue = imagecodecs.jpeg8_encode(np.ascontiguousarray(tile), level=80)
-            span = TILE * step
+            texture = np.tile(resized(piece, side, side), (repeats, repeats, 1))[:TILE, :TILE]
             tiff.write(
-                (
-                    tissue if math.dist((x, y), centre(span)) < radius else glass
-                    for y in range(0, HEIGHT, span)
-                    for x in range(0, WIDTH, span)
-                ),
+                encoded_tiles(texture.copy(), TILE * step, radius),
                 shape=(HEIGHT // step, WIDTH // step, 3),
                 dtype=np.uint8,
                 tile=(TILE, TILE),
@@ -49,11 +57,6 @@ def write_slide(path, source, tissue_mm2):
                 subfiletype=int(step > 1),
                 metadata=None,
             )
-
-
-def centre(span):
-    """Of the slide, for comparing with a tile's corner."""
-    return (WIDTH - span) / 2, (HEIGHT - span) / 2
 
 
 if __name__ == "__main__":
