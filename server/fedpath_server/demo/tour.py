@@ -1,6 +1,8 @@
 """The demo from start to finish, through the same hub and commands as a real federation."""
 
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
 from fedpath.plan.loading import load_plan
@@ -29,13 +31,16 @@ def run_demo(out: Path) -> Verdict:
         ):
             local.children.start("predict", [*CLIENT, *command])
             local.children.finish("predict")
+    # `make demo` runs this from a virtual environment that is not on the user's PATH.
+    program = "server" if shutil.which("server") else sys.argv[0]
+    restart = shlex.join([program, "start", "--dir", str(out / "hub")])
     curves = local.hub.settings.mlflow_uri + Ledger(local.hub).run(card.lineage.run).curves_page
     print(
         "\nWhere to look (these slides are drawn, so the figures say nothing of real tissue):\n"
         f"  a metastasis found   {out / 'predictions' / slides[1].stem}.overlay.png\n"
         f"  the calls            {out / 'predictions' / 'predictions.csv'}\n"
         f"  the promoted model   {bundle}\n"
-        f"  each site's curves   server start --dir {shlex.quote(str(out / 'hub'))}\n"
+        f"  each site's curves   {restart}\n"
         f"                       then open {curves}"
     )
     return verdict
