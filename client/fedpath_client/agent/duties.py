@@ -46,8 +46,8 @@ class Duties:
     def train(self, work: Train, model: Model) -> tuple[Update, bytes]:
         cases, set_aside = self._cases("train"), SetAside()
         self._require_patients(cases)
-        recipe, scorer = model.spec.recipe, Scorer.load(model, self.hardware)
-        screen = screen_for(recipe, scorer.tissue_model)
+        recipe = model.spec.recipe
+        screen = screen_for(recipe, Scorer.load_tissue_model(model, self.hardware))
         modality = modality_for(
             recipe, self._cache, screen, slide_labels=work.training.slide_labels
         )
@@ -57,10 +57,10 @@ class Duties:
         record = self._site.folder / "mined" / f"{work.run}.json"
         mined = HardNegatives.load(record) if record.exists() else HardNegatives()
         if work.mining.is_due(work.round) and mined.round < work.round:
-            budget = work.mining.max_tiles
+            scorer, budget = Scorer.load(model, self.hardware), work.mining.max_tiles
             mined = mine(mined, work.round, cases, modality, scorer, budget, mining_rng, set_aside)
             mined.save(record)
-        del scorer  # training needs the memory
+            del scorer  # training needs the memory
 
         draw = draw_samples(
             cases, modality, work.training, mined, work.mining.share, rng, set_aside

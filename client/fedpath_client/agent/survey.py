@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from fedpath.codes import WARNINGS, Code
+from fedpath.codes import Code
 from fedpath.errors import PlanError
 from fedpath.inference.hardware import Hardware
 from fedpath.messages.replies import Counts, Readiness, Reason
@@ -24,7 +24,7 @@ def survey(site: Site, work: Survey, hardware: Hardware) -> Readiness:
     splits: list[Split] = ["train", "val"] if settings.role == "train" else ["test"]
     cases = [case for case in site.split(read_manifest(site.manifest)) if case.split in splits]
     report = check_cases(cases, Scrutiny(work.recipe))
-    problems = [p for p in report.problems if p.code not in WARNINGS]
+    problems = [p for p in report.problems if not p.is_warning]
     problems += check_disk(site.folder, settings.cache_gb)
     for problem in problems:
         log.warning("Problem: %s", problem)

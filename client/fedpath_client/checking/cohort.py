@@ -10,7 +10,7 @@ from multiprocessing import get_context
 
 import cv2
 
-from fedpath.codes import WARNINGS, Code
+from fedpath.codes import Code
 from fedpath.messages.replies import Counts
 from fedpath.terminal import progress
 from fedpath_client.checking.cases import Examined, Scrutiny, examine
@@ -51,31 +51,28 @@ def check_cases(
     """`cases` have their splits."""
     report = CohortReport()
     first_with: dict[bytes, Case] = {}
-    bare = []
     with progress("Checking cases", len(cases)) as advance:
         for result in _examine_all(cases, scrutiny):
             case = result.case
             if result.pixels_digest:
                 _check_repeat(result, first_with.setdefault(result.pixels_digest, case))
-            faults = [problem.code for problem in result.problems if problem.code not in WARNINGS]
+            faults = [problem.code for problem in result.problems if not problem.is_warning]
             report.problems += result.problems
             if not faults and case.label:
                 report.usable.append(case)
                 if result.is_slide and case.label != "negative" and not case.annotation:
-                    bare.append(case)
+                    report.note(
+                        Code.NO_OUTLINES,
+                        f"{case.path.name} is {case.label} but has no `annotation`. It counts for "
+                        "AUC only, and trains only in a plan with training.slide_labels.",
+                        case.row,
+                    )
             if sheets and (result.picture is not None or result.is_slide):
                 detail = faults[0] if faults else f"{case.label or 'no label'}, {case.split}"
                 sheets.add(
                     result.picture, case.path.name, f"row {case.row}: {detail}", bool(faults)
                 )
             advance(1)
-    for case in bare:
-        report.note(
-            Code.NO_OUTLINES,
-            f"{case.path.name} is {case.label} but has no `annotation`. It counts for AUC only, "
-            "and trains only in a plan with training.slide_labels.",
-            case.row,
-        )
     return report
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from fedpath.codes import WARNINGS, Code
+from fedpath.codes import Code
 from fedpath.errors import OutlineError, StateError
 from fedpath.files import write_atomic
 from fedpath.imaging.geometry import polygons
@@ -34,11 +34,11 @@ class Inspection:
 
     @property
     def faulty(self) -> bool:
-        return any(problem.code not in WARNINGS for problem in self.problems)
+        return any(not problem.is_warning for problem in self.problems)
 
     def as_json(self) -> dict[str, object]:
         problems, warnings = (
-            [p.model_dump(mode="json") for p in self.problems if (p.code in WARNINGS) == warning]
+            [p.model_dump(mode="json") for p in self.problems if p.is_warning == warning]
             for warning in (False, True)
         )
         return {**self.facts, "problems": problems, "warnings": warnings}
@@ -59,7 +59,7 @@ class Inspection:
             else:
                 print(f"{name}: {'unknown' if fact is None else fact}")
         for problem in self.problems:
-            print(f"{'Warning' if problem.code in WARNINGS else 'Problem'}: {problem}")
+            print(f"{'Warning' if problem.is_warning else 'Problem'}: {problem}")
 
     def add(self, *problems: Problem) -> None:
         self.problems = list(dict.fromkeys([*self.problems, *problems]))

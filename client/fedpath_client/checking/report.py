@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from fedpath.codes import WARNINGS, Code
+from fedpath.codes import Code
 from fedpath.errors import ManifestError
 from fedpath.messages.replies import Counts
 from fedpath.records import Record
@@ -65,8 +65,8 @@ def check(manifest_path: Path, site: Site | None, scrutiny: Scrutiny, out: Path)
         positives=sum(case.positive for case in cases),
         patients=len({case.patient for case in cases}),
         splits=report.counts(),
-        problems=[problem for problem in problems if problem.code not in WARNINGS],
-        warnings=[problem for problem in problems if problem.code in WARNINGS],
+        problems=[problem for problem in problems if not problem.is_warning],
+        warnings=[problem for problem in problems if problem.is_warning],
         contact_sheets=sheets.pages,
     )
 

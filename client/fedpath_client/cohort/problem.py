@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from fedpath.codes import Code
+from fedpath.codes import WARNINGS, Code
 from fedpath.errors import CodedError
 from fedpath.records import Record
 
@@ -17,6 +17,10 @@ class Problem(Record):
     @classmethod
     def of(cls, error: CodedError, row: int | None = None) -> Self:
         return cls(code=error.code, row=row, message=str(error))
+
+    @property
+    def is_warning(self) -> bool:
+        return self.code in WARNINGS
 
     def __str__(self) -> str:
         return f"{'' if self.row is None else f'row {self.row}: '}{self.message} [{self.code}]"

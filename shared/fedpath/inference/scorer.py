@@ -33,11 +33,13 @@ class Scorer:
 
     @classmethod
     def load(cls, model: Model, hardware: Hardware) -> Self:
-        own, tissue = parse_weights(model.weights)
-        screening = model.spec.tissue_model
-        return cls(
-            model.spec, own, hardware, cls(screening, tissue, hardware) if screening else None
-        )
+        own, _ = parse_weights(model.weights)
+        return cls(model.spec, own, hardware, cls.load_tissue_model(model, hardware))
+
+    @classmethod
+    def load_tissue_model(cls, model: Model, hardware: Hardware) -> Self | None:
+        spec = model.spec.tissue_model
+        return cls(spec, parse_weights(model.weights)[1], hardware) if spec else None
 
     @property
     def is_unpadded(self) -> bool:
