@@ -64,6 +64,12 @@ def test_an_untidy_archive_is_drafted_without_guessing(tmp_path):
     assert all(path.exists() for case in cases for path in case.files)
 
 
+def test_a_slide_without_a_suffix_is_found_beside_a_dicom_slide(tmp_path):
+    write_dicom(tmp_path / "scan", texture(128, 128), 0.5)
+    write_pyramid(tmp_path / "scan/bare", texture(128, 128), 0.5)
+    assert [case.path.name for case in read_manifest(tmp_path, labelled=False)] == ["scan", "bare"]
+
+
 def test_kaggles_table(tmp_path):
     touch(tmp_path, "train/00aa.tif", "train/1e5.tif", "test/ffff.tif")
     (tmp_path / "train_labels.csv").write_text("id,label\n00aa,0\n1e5,1\n")

@@ -137,3 +137,14 @@ def test_a_tissue_model_travels_with_the_weights_is_never_trained_and_screens_fi
     assert all(carried[name].equal(tensor) for name, tensor in original.items())
     heatmap = heatmap_of(tmp_path / "s.tif", model)
     assert heatmap.unanalysed[:, :12].all() and np.isfinite(heatmap.logits[:, 12:]).all()
+
+
+def test_a_tissue_model_does_not_hide_a_corrupt_tile(tmp_path):
+    plan, screening = load_plan("demo"), yellow_detector(PATCHES)
+    recipe = plan.recipe.replace(tissue_model=str(save_bundle(tmp_path / "tissue", screening)))
+    model, _ = base_model(plan.replace(recipe=recipe), None)
+    pixels = np.full((192, 1536, 3), YELLOW, np.uint8)
+    pixels[:, 256:480] = texture(192, 224)  # rejected, so no neighbour's tile reaches the damage
+    write_pyramid(tmp_path / "s.tif", pixels, 2.0)
+    corrupt_tile(tmp_path / "s.tif")
+    assert heatmap_of(tmp_path / "s.tif", model).doubt.code == Code.IMAGE_DAMAGED

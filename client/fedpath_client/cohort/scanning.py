@@ -68,18 +68,18 @@ def scan(folder: Path) -> Found:
                 dicoms.append(here / name)
         series = dicom_series(dicoms) if dicoms else []
         found.images.extend([here] if len(series) == 1 and here != folder else series)
-        if not series:
-            found.images.extend(file for file in dicoms if _is_image(file))
+        found.images.extend(file for file in dicoms if _is_other_image(file, bool(series)))
     return found
 
 
-def _is_image(file: Path) -> bool:
+def _is_other_image(file: Path, beside_dicom_slide: bool) -> bool:
     """For a file without a telling suffix. A broken image is listed too, to be refused."""
     try:
-        known = reader_for(file) is not ScannerReader or OpenSlide.detect_format(file)
+        plain = reader_for(file) is not ScannerReader
     except ImageError:
         return True
-    return bool(known) or file.suffix.lower() == ".dcm"
+    stray = file.suffix.lower() == ".dcm" and not beside_dicom_slide
+    return plain or stray or OpenSlide.detect_format(file) not in (None, "dicom")
 
 
 def _fail(error: OSError) -> None:

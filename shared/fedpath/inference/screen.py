@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import shapely
 
 from fedpath.arrays import Mask, Pixels, Points
 from fedpath.imaging.cache import TileCache
@@ -42,6 +43,10 @@ class Screen:
             accepted[start : start + _BATCH] = self.accepts(
                 np.stack([equalised(tile, recipe.clahe) for tile in tiles])
             )
+        if view.gaps:  # they read as glass, and rejecting that would hide the damage
+            top, left = np.array(np.divmod(squares, across)) * view.scale * side
+            boxes = shapely.box(left, top, left + view.scale * side, top + view.scale * side)
+            accepted |= shapely.intersects(view.gap_area(), boxes)
         return np.asarray(accepted[square_of_point])
 
 
