@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -16,11 +17,18 @@ from PIL import Image
 from fedpath.bundle import Lineage, Model, ModelCard, sha256, write_bundle
 from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
+from fedpath.messages.replies import Assessment
+from fedpath.messages.tasks import Train
+from fedpath.metrics.figures import Comparison, Figures, Metric
 from fedpath.models.building import build_network, weights_of
 from fedpath.outlines.groups import Groups
 from fedpath.outlines.reading import read_outlines
 from fedpath.plan.recipe import ModelSpec, Normalisation, Recipe, Thresholds
 from fedpath.plan.schema import Evaluation
+from fedpath.plan.training import Mining, Training
+from fedpath_server.registry import Registry
+from fedpath_server.rounds.base_model import base_model
+from fedpath_server.rounds.ledger import Round
 
 CPU = Hardware.choose("cpu", mixed_precision=False)
 SLIDES = Recipe(modality="slide", mpp=2.0, tile_px=96, stride_px=16)
@@ -35,7 +43,7 @@ def texture(height, width, seed=0):
 
 
 def model_of(network, architecture, recipe):
-    weights = weights_of(network)
+    weights = weights_of(network.state_dict())
     spec = ModelSpec(
         architecture=architecture,
         recipe=recipe,
@@ -64,6 +72,31 @@ def yellow_detector(recipe=SLIDES):
         convolutions[-1].weight[:, 0, 0, 0] = torch.tensor([0.0, 2.0])
         convolutions[-1].bias[1] = -3
     return model_of(network, "patch-cnn", recipe)
+
+
+def work_of(training=None, round_number=1, mining=None, **options):
+    sections = {"training": training or Training(), "mining": mining or Mining()}
+    return Train(run="0" * 32, round=round_number, seed=0, **sections, **options)
+
+
+def base_of(plan, hub_folder=Path("/nowhere")):
+    return base_model(plan, Registry(SimpleNamespace(folder=hub_folder)))[0]
+
+
+def rounds_of(history):
+    """From each round's validation AUC by site."""
+
+    def answer(auc):
+        figures = Figures(auc=Metric(value=auc, low=0, high=1), froc_convention="camelyon16")
+        return Assessment(
+            comparison=Comparison(figures=[figures], paired_variances=[]), set_aside=0
+        )
+
+    common = {"weights_sha256": "0" * 64, "seconds": 1, "updates": {}, "absent": {}}
+    return [
+        Round(number=number, validation={s: answer(auc) for s, auc in sites.items()}, **common)
+        for number, sites in enumerate(history, start=1)
+    ]
 
 
 def read_tumour(path, **groups):

@@ -26,7 +26,10 @@ def keys(record):
 
 
 def commands(program, app):
-    return [f"{program} {command.callback.__name__}" for command in app.registered_commands]
+    return [
+        f"{program} {command.name or command.callback.__name__}"
+        for command in app.registered_commands
+    ]
 
 
 PLAN_KEYS = [*keys(load_plan("demo")), *Clahe.model_fields, *Normalisation.model_fields]

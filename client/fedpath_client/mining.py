@@ -7,7 +7,9 @@ import shapely
 from pydantic import Field
 from shapely.geometry.base import BaseGeometry
 
+from fedpath.bundle import Model
 from fedpath.inference.scorer import Scorer
+from fedpath.plan.training import Mining
 from fedpath.records import Record, Stored
 from fedpath.terminal import progress
 from fedpath_client.cohort.case import Case, SetAside
@@ -38,6 +40,12 @@ class HardNegatives(Stored):
     def regions(self, case: Case) -> list[BaseGeometry]:
         mined = self.of(case)
         return [shapely.from_wkt(text) for text in mined.regions] if mined else []
+
+
+def mining_model(model: Model, mining: Mining) -> Model:
+    """The same weights, read with the thresholds that the plan sets for mining."""
+    own = mining.model_dump(include={"probability", "min_diameter_um"}, exclude_none=True)
+    return Model(model.spec.replace(thresholds=model.spec.thresholds.replace(**own)), model.weights)
 
 
 def mine(

@@ -1,7 +1,7 @@
 """A site's folder: its settings, its key, and what it remembers."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,6 +13,7 @@ from fedpath.messages.enrolment import Coordinator, Invitation, Role, SiteName
 from fedpath.messages.signing import PrivateKey, read_key
 from fedpath.records import Stored, read_toml, toml_string
 from fedpath_client.cohort.case import Case, Split
+from fedpath_client.cohort.manifest import read_manifest
 from fedpath_client.cohort.splits import SplitRecord, assign_splits, with_splits
 
 SETTINGS_FILE = "site.toml"
@@ -31,6 +32,7 @@ manifest = {manifest}
 min_patients = 5  # figures that rest on fewer patients stay here
 look_budget = 20  # how many candidates a held-out site will judge
 cache_gb = 20  # disk for decoded tiles
+features_gb = 20  # disk for a frozen backbone's features
 device = "auto"  # or "cpu", "cuda:1", ...
 precision = "mixed"  # or "full"
 # loader_workers = 4  # by default none on a CPU, and up to 8 beside a GPU
@@ -43,9 +45,12 @@ class Settings(Stored):
     min_patients: int = Field(MIN_PATIENTS, ge=1)
     look_budget: int = Field(20, ge=0)
     cache_gb: float = Field(20, ge=0)
+    features_gb: float = Field(20, ge=0)
     device: str = "auto"
     precision: Literal["mixed", "full"] = "mixed"
     loader_workers: int | None = Field(None, ge=0, le=64)
+    pool: tuple[Path, ...] = ()
+    """A simulation's pooled baseline: other sites' folders, whose cases stand in for `manifest`."""
 
     def workers(self, on_gpu: bool) -> int:
         if self.loader_workers is not None:
@@ -107,6 +112,16 @@ class Site:
     @property
     def disclosures_file(self) -> Path:
         return self.folder / "disclosures.json"
+
+    def cases(self) -> list[Case]:
+        """With their splits. Read afresh, so that a corrected manifest needs no restart."""
+        if not self.settings.pool:
+            return self.split(read_manifest(self.manifest))
+        return [
+            replace(case, patient=f"{site.name}/{case.patient}")
+            for site in (Site.open(self.folder / folder) for folder in self.settings.pool)
+            for case in site.cases()
+        ]
 
     def remembered_splits(self) -> dict[str, Split]:
         path = self.folder / _SPLITS_FILE

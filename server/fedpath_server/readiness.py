@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
-from fedpath.errors import MessageError
+from fedpath.errors import MessageError, PlanError
 from fedpath.messages.enrolment import Role
 from fedpath.messages.replies import ADVICE, Readiness, Result
 from fedpath.messages.tasks import Survey
-from fedpath.models.building import build_network
 from fedpath.plan.schema import Plan
 from fedpath.records import Record
 from fedpath.terminal import print_table
 from fedpath_server.hub.federation import Federation
 from fedpath_server.hub.roster import Roster
+from fedpath_server.rounds.base_model import design
+from fedpath_server.rounds.participants import participants
 
 
 class SiteReadiness(Record):
@@ -29,7 +30,7 @@ class PlanReadiness(Record):
 def check_plan(
     plan: Plan, roster: Roster, online: set[str], federation: Federation
 ) -> PlanReadiness:
-    build_network(plan.model.architecture, plan.recipe.tile_px)  # a typo is not the sites' fault
+    spec, _ = design(plan)  # a typo is not the sites' fault
     members = roster.members()
     reports: dict[str, Readiness] = {}
 
@@ -39,7 +40,8 @@ def check_plan(
         reports[site] = report
 
     survey = Survey(
-        architecture=plan.model.architecture,
+        architecture=spec.architecture,
+        arguments=spec.arguments,
         recipe=plan.recipe.replace(tissue_model=None),
         slide_labels=plan.training.slide_labels,
     )
@@ -59,12 +61,12 @@ def check_plan(
         for name, member in members.items()
     }
     obstacles = [f"Site {name}: {site.obstacle}." for name, site in sites.items() if site.obstacle]
-    wanted: dict[Role, int] = {"train": plan.participation.quorum or 1, "holdout": 1}
-    obstacles += [
-        f"The plan needs {count} or more sites with the role {role}. Invite them."
-        for role, count in wanted.items()
-        if len(roster.members(role)) < count
-    ]
+    try:
+        participants(plan, roster.members("train"))
+    except PlanError as error:
+        obstacles.append(str(error))
+    if not roster.members("holdout"):
+        obstacles.append("The gate needs a site with the role holdout. Invite one.")
     return PlanReadiness(ready=not obstacles, obstacles=obstacles, sites=sites)
 
 

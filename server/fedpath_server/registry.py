@@ -35,7 +35,7 @@ class Registry:
     def cards(self) -> list[ModelCard]:
         """Oldest first."""
         cards = [read_card(file.parent) for file in self._root.glob(f"*/*/{CARD_FILE}")]
-        return sorted(cards, key=lambda card: card.lineage.run)
+        return sorted(cards, key=lambda card: (card.lineage.run, card.version))
 
     def find(self, name: str | None, version: int | None) -> ModelCard:
         """The newest version that fits what is given."""
@@ -60,6 +60,23 @@ class Registry:
 
     def champion(self, name: str) -> ModelCard | None:
         return next(reversed(self.champions(name)), None)
+
+    def imported(self, name: str) -> ModelCard | None:
+        """The newest model that was imported under this name."""
+        return next((c for c in reversed(self.cards()) if c.name == name and c.is_imported), None)
+
+    def incumbent(self, name: str) -> ModelCard | None:
+        return self.champion(name) or self.imported(name)
+
+    def training_sites(self, weights_sha256: str) -> set[str]:
+        """Of every version that has these weights, or was imported from a file of them."""
+        return {
+            site
+            for card in self.cards()
+            if weights_sha256 == card.spec.weights_sha256
+            or (card.is_imported and weights_sha256 == card.lineage.base_sha256)
+            for site in card.lineage.training_sites
+        }
 
     def require_champion(self, name: str | None) -> ModelCard:
         promoted = sorted(file.parent.name for file in self._root.glob("*/promotions.json"))

@@ -3,10 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomli_w
 
 from fedpath.bundle import ModelCard, write_bundle
 from fedpath.errors import ManifestError, StateError
@@ -30,6 +33,19 @@ class Layout(Stored):
     """Each site's role and manifest. A simulation resumes only with the same ones."""
 
     sites: dict[str, tuple[Role, Path]]
+    pooled_site: str | None = None
+    """One more training site, which has all the others' cases."""
+
+    def with_pooled_site(self) -> "Layout":
+        name = "pooled"
+        while name in self.sites:
+            name += "-"
+        return self.replace(pooled_site=name)
+
+    @property
+    def members(self) -> dict[str, tuple[Role, Path]]:
+        pooled = {self.pooled_site: next(iter(self.sites.values()))} if self.pooled_site else {}
+        return self.sites | pooled
 
 
 @dataclass(frozen=True)
@@ -76,7 +92,7 @@ def local_federation(out: Path, layout: Layout) -> Iterator[LocalFederation]:
             gateway_port, mlflow_port = free_ports(2)
             Hub.create(out / "hub", f"{LOOPBACK}:{gateway_port}", mlflow_port, None)
         local = LocalFederation(out, Hub.open(out / "hub"), children)
-        log.info("Starting a hub and %d sites. Their logs: %s", len(layout.sites), out / "logs")
+        log.info("Starting a hub and %d sites. Their logs: %s", len(layout.members), out / "logs")
         children.start("hub", ["-m", "fedpath_server", "start", "--dir", local.hub.folder])
         children.wait_until(lambda: online_keys(local.hub) is not None)
         _start_sites(local, layout)
@@ -85,9 +101,10 @@ def local_federation(out: Path, layout: Layout) -> Iterator[LocalFederation]:
 
 def _start_sites(local: LocalFederation, layout: Layout) -> None:
     roster = Roster(local.hub)
-    new = [name for name in layout.sites if not (local.site_folder(name) / "site.toml").exists()]
+    sites = layout.members
+    new = [name for name in sites if not (local.site_folder(name) / "site.toml").exists()]
     for name in new:
-        role, manifest = layout.sites[name]
+        role, manifest = sites[name]
         invitation = local.out / "invitations" / f"{name}.json"
         if not invitation.exists():
             roster.invite(name, role).save(invitation, private=True)
@@ -95,15 +112,24 @@ def _start_sites(local: LocalFederation, layout: Layout) -> None:
         local.children.start(f"site-{name}", [*CLIENT, "init", local.site_folder(name), *options])
     for name in new:
         local.children.finish(f"site-{name}")
+    if layout.pooled_site:
+        _pool(local.site_folder(layout.pooled_site) / "site.toml", layout.sites)
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     roles = [role for role, _ in layout.sites.values()]
-    for name, (role, _) in layout.sites.items():
+    for name, (role, _) in sites.items():
         # The sites of one role work at the same time, and threads that share a core stall.
-        threads = str(max(1, (cores or 1) // roles.count(role)))
+        sharing = 1 if name == layout.pooled_site else roles.count(role)
+        threads = str(max(1, (cores or 1) // sharing))
         limits = {"OMP_NUM_THREADS": threads, "OPENCV_FOR_THREADS_NUM": threads}
         command = [*CLIENT, "start", "--dir", local.site_folder(name)]
         local.children.start(f"site-{name}", command, limits)
+
+
+def _pool(settings_file: Path, sites: Iterable[str]) -> None:
+    settings = tomllib.loads(settings_file.read_text("utf-8"))
+    settings["pool"] = [f"../{name}" for name in sites]
+    write_atomic(settings_file, tomli_w.dumps(settings).encode())
 
 
 def train_and_promote(local: LocalFederation, plan: Plan) -> tuple[ModelCard, Verdict]:

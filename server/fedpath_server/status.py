@@ -12,6 +12,7 @@ from fedpath_server.hub.roster import Roster
 from fedpath_server.hub.state import Hub
 from fedpath_server.registry import Registry
 from fedpath_server.rounds.ledger import Ledger, Round, Run
+from fedpath_server.rounds.schedule import is_over
 
 
 class SiteStatus(Record):
@@ -22,6 +23,7 @@ class SiteStatus(Record):
 class RunStatus(Record):
     number: int
     name: str
+    trial: str | None
     state: Literal["running", "stopped", "finished"]
     planned_rounds: int
     rounds: list[Round]
@@ -33,6 +35,7 @@ class VersionStatus(Record):
     version: int
     gate: Answer | None
     champion: bool
+    imported: bool
 
 
 class Status(Record):
@@ -64,6 +67,7 @@ def read_status(hub: Hub) -> Status:
                 version=card.version,
                 gate=card.gate.verdict if card.gate else None,
                 champion=card == registry.champion(card.name),
+                imported=card.is_imported,
             )
             for card in registry.cards()
         ],
@@ -72,11 +76,18 @@ def read_status(hub: Hub) -> Status:
 
 def _run_status(run: Run, steered: bool) -> RunStatus:
     done, planned = run.finished_rounds, run.plan.training.rounds
-    left = (planned - len(done)) * fmean(entry.seconds for entry in done) / 60 if done else None
+    over = is_over(run.plan.training, done)
+    to_come = 0 if over else planned - len(done)
+    left = to_come * fmean(entry.seconds for entry in done) / 60 if done else None
     return RunStatus(
         number=run.number,
         name=run.plan.name,
-        state="finished" if run.version else "running" if steered else "stopped",
+        trial=run.trial.label if run.trial else None,
+        state="finished"
+        if run.version or (over and run.trial)
+        else "running"
+        if steered
+        else "stopped",
         planned_rounds=planned,
         rounds=done,
         minutes_left=left,
@@ -93,11 +104,12 @@ def print_status(status: Status) -> None:
     if run := status.run:
         left = f", about {run.minutes_left:.1f} min left" if run.minutes_left else ""
         done = f"{len(run.rounds)} of {run.planned_rounds} rounds done"
-        print(f"\nRun {run.number} ({run.name}): {run.state}, {done}{left}")
+        title = f"{run.name}, {run.trial}" if run.trial else run.name
+        print(f"\nRun {run.number} ({title}): {run.state}, {done}{left}")
         lines = [
             (entry.number, site, entry.summary(site))
             for entry in run.rounds[-5:]
-            for site in sorted({*entry.updates, *entry.absent})
+            for site in entry.sites
         ]
         if lines:
             print_table(("round", "site", "training loss and validation"), lines)
@@ -105,5 +117,13 @@ def print_status(status: Status) -> None:
         print()
         print_table(
             ("model", "version", "gate", ""),
-            [(m.name, m.version, m.gate or "-", "champion" * m.champion) for m in status.models],
+            [
+                (
+                    m.name,
+                    m.version,
+                    m.gate or "-",
+                    "champion" * m.champion + "imported" * m.imported,
+                )
+                for m in status.models
+            ],
         )

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
@@ -15,11 +15,13 @@ from mlflow.exceptions import MlflowException
 from fedpath.bundle import CARD_FILE, ModelCard
 from fedpath.errors import FederationError
 from fedpath.metrics.figures import Figures
-from fedpath.plan.schema import Plan
+from fedpath.records import Record
 from fedpath.verdict import Verdict
 from fedpath_server.rounds.ledger import Round, Run
 
 CHAMPION_ALIAS = "champion"
+_USERS_TABLES = ("subgroup", "site_weights")
+"""Their keys are free text, which MLflow does not take in a parameter's name."""
 _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -31,35 +33,39 @@ class Tracker:
     def __init__(self, client: MlflowClient) -> None:
         self._client = client
 
-    def begin(self, plan: Plan, number: int) -> tuple[str, str]:
-        """The ids of the experiment and of a new run in it."""
-        if experiment := self._client.get_experiment_by_name(plan.name):
+    def begin(
+        self, name: str, title: str, settings: Record, parent: str | None = None
+    ) -> tuple[str, str]:
+        """The ids of the model's experiment and of a new run in it."""
+        if experiment := self._client.get_experiment_by_name(name):
             experiment_id = experiment.experiment_id
         else:
             kind = {"mlflow.experimentKind": "custom_model_development"}
-            experiment_id = self._client.create_experiment(plan.name, tags=kind)
-        run = self._client.create_run(experiment_id, run_name=f"{plan.name} run {number}")
-        run_id: str = run.info.run_id
-        settings = plan.model_dump(mode="json")
-        self._client.log_batch(run_id, params=list(_flattened(settings)))
-        self._client.log_dict(run_id, settings, "plan.json")
+            experiment_id = self._client.create_experiment(name, tags=kind)
+        tags = {"mlflow.parentRunId": parent} if parent else {}
+        run_id: str = self._client.create_run(experiment_id, None, tags, title).info.run_id
+        values = settings.model_dump(mode="json")
+        self._client.log_batch(run_id, params=list(_flattened(values)))
+        self._client.log_dict(run_id, values, f"{type(settings).__name__.lower()}.json")
         return experiment_id, run_id
 
     @contextmanager
-    def running(self, run: Run) -> Iterator[None]:
-        self._client.update_run(run.mlflow_run_id, status="RUNNING")
+    def running(self, run_id: str) -> Iterator[None]:
+        self._client.update_run(run_id, status="RUNNING")
         try:
             yield
         except BaseException as error:
             status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
             with suppress(MlflowException):
-                self._client.set_terminated(run.mlflow_run_id, status)
+                self._client.set_terminated(run_id, status)
             raise
-        self._client.set_terminated(run.mlflow_run_id)
+        self._client.set_terminated(run_id)
 
     def log_round(self, run: Run, entry: Round) -> None:
         """Named METRIC/SITE, which the UI groups into one section for each metric."""
         values: dict[str, float | None] = {"round_seconds": entry.seconds}
+        if run.plan.training.schedule == "plateau":
+            values["learning_rate"] = run.plan.training.learning_rate * entry.rate_scale
         for site, update in entry.updates.items():
             values[f"loss/{site}"] = update.loss
             values[f"set_aside/{site}"] = entry.set_aside(site) or None
@@ -71,8 +77,11 @@ class Tracker:
             self._client.set_tag(run.mlflow_run_id, f"absent/round {entry.number}/{site}", why)
 
     def register(self, run: Run) -> int:
+        tags = {"round": run.best_round.number, "weights_sha256": run.best_round.weights_sha256}
+        return self.add_version(run.plan.name, run.mlflow_run_id, tags)
+
+    def add_version(self, name: str, run_id: str, tags: Mapping[str, object]) -> int:
         """The run's model version, made if this is the first call."""
-        name, run_id = run.plan.name, run.mlflow_run_id
         try:
             self._client.create_registered_model(name)
         except MlflowException as error:
@@ -81,11 +90,14 @@ class Tracker:
         if earlier := self._client.search_model_versions(f"run_id = '{run_id}'"):
             return int(earlier[0].version)
         source = f"{self._client.get_run(run_id).info.artifact_uri}/model"
-        tags = {"round": run.best_round.number, "weights_sha256": run.best_round.weights_sha256}
-        return int(self._client.create_model_version(name, source, run_id, tags).version)
+        return int(self._client.create_model_version(name, source, run_id, dict(tags)).version)
 
-    def log_bundle(self, run: Run, folder: Path) -> None:
-        self._client.log_artifacts(run.mlflow_run_id, str(folder), "model")
+    def log_bundle(self, run_id: str, folder: Path) -> None:
+        self._client.log_artifacts(run_id, str(folder), "model")
+
+    def log_files(self, run_id: str, files: Iterable[Path]) -> None:
+        for file in files:
+            self._client.log_artifact(run_id, str(file))
 
     def log_verdict(self, run: Run, verdict: Verdict, bundle: Path) -> None:
         candidate = {site: evidence.candidate for site, evidence in verdict.sites.items()}
@@ -116,7 +128,7 @@ def _metric_values(prefix: str, sites: Mapping[str, Figures]) -> dict[str, float
 
 def _flattened(settings: Mapping[str, object], prefix: str = "") -> Iterator[Param]:
     for key, value in settings.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key not in _USERS_TABLES:
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield Param(f"{prefix}{key}", str(value))

@@ -51,6 +51,7 @@ class Model:
 
 class Lineage(Record):
     run: int
+    """0 for a model that was imported."""
     round: int
     plan_sha256: Sha256
     base: str
@@ -66,6 +67,10 @@ class ModelCard(Stored):
     evaluation: Evaluation
     lineage: Lineage
     gate: Verdict | None = None
+
+    @property
+    def is_imported(self) -> bool:
+        return self.lineage.run == 0
 
 
 def read_card(folder: Path) -> ModelCard:

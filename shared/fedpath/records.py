@@ -88,6 +88,8 @@ def _explain(problem: ErrorDetails) -> str:
             return f"{key}: unknown key; check its spelling and its section, or remove it"
         case "missing":
             return f"{key}: missing; add it"
+        case "string_pattern_mismatch" if key == "model.architecture":
+            return f"{key} = {problem['input']!r:.80}: use a timm name, or hf-hub:OWNER/NAME"
         case "string_pattern_mismatch" if not key.endswith("sha256"):
             return (
                 f"{key} = {problem['input']!r:.80}: use a short name of A-Z, a-z, 0-9, ., _ and -"

@@ -4,14 +4,18 @@ from dataclasses import replace
 
 import pytest
 
+from fedpath.bundle import Model, sha256
 from fedpath.messages.enrolment import Coordinator, Invitation
-from fedpath.messages.replies import Reason, Refusal, Reply
+from fedpath.messages.replies import Reason, Refusal, Reply, Request
 from fedpath.messages.signing import Signed, create_key, public_pem
 from fedpath.messages.tasks import Compare, Parcel, Survey, Task, Train, Validate
 from fedpath.metrics.figures import Undefined
-from fedpath.plan.schema import Evaluation, Mining, Training
+from fedpath.models.parts import split_weights
+from fedpath.plan.schema import Evaluation
+from fedpath.plan.training import CohortChoice, Mining, Training
 from fedpath_client.agent.answering import Answerer
 from fedpath_client.agent.duties import Duties
+from fedpath_client.mining import HardNegatives
 from fedpath_client.site import KEY_FILE, Site
 from helpers import PATCHES, random_model, write_patch_site
 
@@ -113,3 +117,58 @@ def test_a_survey_gives_counts_and_codes_under_the_same_minimum(tmp_path):
     second = hospital.ask(work, seeds=())
     assert (second.problems, second.splits["train"]) == ({"image-unreadable": 1}, None)
     assert hospital.ask(work.replace(architecture="nothing"), seeds=()).obstacle == Reason.BAD_MODEL
+
+
+def mined_rows(hospital):
+    files = hospital.site.folder.glob("mined/*")
+    paths = [path for file in files for path in HardNegatives.load(file).cases]
+    return sorted(int(path.removesuffix(".png").rpartition("-")[2]) for path in paths)
+
+
+def test_only_training_cases_are_mined_whatever_the_fold(tmp_path):
+    hospital = Hospital(tmp_path / "a", "train", ["train"] * 8 + ["val"] * 4 + ["test"] * 4)
+    hospital.ask(TRAIN)
+    assert mined_rows(hospital) == [0, 2, 4, 6]
+    hospital = Hospital(tmp_path / "b", "train", ["train"] * 8 + ["val"] * 4 + ["test"] * 4)
+    lines = hospital.manifest.read_text().splitlines()
+    folds = ["fold", *"112211221122", *" " * 4]
+    hospital.manifest.write_text("\n".join(map(",".join, zip(lines, folds, strict=True))))
+    hospital.ask(TRAIN.replace(cohort=CohortChoice(folds=2, fold=1)))
+    assert mined_rows(hospital) == [2, 6, 10]
+
+
+@pytest.mark.parametrize(
+    ("subgroup", "rows"),
+    [
+        ({"Procedure": "axillary "}, [0, 2, 4]),
+        ({"procedure": "other"}, []),  # too few patients
+        ({"patient": "SECRET-patient-0"}, []),
+        ({"organ": "colon"}, []),
+    ],
+)
+def test_mining_can_be_kept_to_a_subgroup_that_is_large_enough(tmp_path, subgroup, rows):
+    hospital = Hospital(tmp_path, "train", ["train"] * 16)
+    lines = hospital.manifest.read_text().splitlines()
+    column = ["PROCEDURE", *["Axillary"] * 6, *["sentinel"] * 6, *["other"] * 4]
+    hospital.manifest.write_text("\n".join(map(",".join, zip(lines, column, strict=True))))
+    update = hospital.ask(TRAIN.replace(mining=TRAIN.mining.replace(subgroup=subgroup)))
+    assert (mined_rows(hospital), update.can_mine, update.tiles) == (rows, bool(rows), 16)
+
+
+def test_frozen_weights_are_asked_for_once_and_again_if_the_copy_is_damaged(tmp_path):
+    hospital, whole = Hospital(tmp_path, "train", ["train"] * 6), random_model(PATCHES, "test_vit")
+    model = Model(whole.spec.replace(trained=("head",)), whole.weights)
+    frozen, trained = split_weights(model)
+    task = Task(site="a", work=TRAIN, models=[model.spec], frozen=[sha256(frozen)])
+
+    def answer(*blobs):
+        parcel = Parcel(Signed.seal(task, hospital.hub_key), blobs)
+        reply = Answerer(hospital.site, Duties(hospital.site))(parcel)
+        assert all(len(blob) == len(trained) for blob in reply.blobs)
+        return reply.signed.open(Reply, public_pem(hospital.site.key)).result
+
+    assert answer(trained) == answer(trained, b"other") == Request()
+    update = answer(trained, frozen)
+    assert answer(trained) == update and update.tiles == 6
+    next(tmp_path.glob("frozen/*")).write_text("damaged")
+    assert answer(trained) == Request()

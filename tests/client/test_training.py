@@ -13,16 +13,15 @@ from fedpath.errors import CohortError
 from fedpath.imaging.cache import TileCache
 from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
-from fedpath.messages.tasks import Train
 from fedpath.outlines.asap import asap_xml
-from fedpath.plan.schema import Mining, Training
+from fedpath.plan.training import Mining, Training
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.manifest import read_manifest
-from fedpath_client.mining import HardNegatives, mine
+from fedpath_client.mining import HardNegatives, mine, mining_model
 from fedpath_client.modalities.patches import Patches
 from fedpath_client.modalities.slides import MAX_OPEN_SLIDES, Slides
 from fedpath_client.training.batches import Batches
-from fedpath_client.training.sampling import Sample, draw_samples
+from fedpath_client.training.sampling import Sample, draw_samples, with_mined
 from fedpath_client.training.trainer import fine_tune
 from fedpath_server.demo.hospitals import write_pyramid
 from helpers import (
@@ -33,6 +32,7 @@ from helpers import (
     random_model,
     scorer_of,
     texture,
+    work_of,
     write_patch_site,
     yellow_detector,
 )
@@ -40,27 +40,21 @@ from helpers import (
 TRAINING = Training(rounds=1, tiles_per_case=50, tumour_share=0.2, batch_size=16)
 
 
-def draw(cases, modality=None, training=TRAINING, mined=None, set_aside=None):
-    return draw_samples(
-        cases,
-        modality or Slides(SLIDES),
-        training,
-        mined or HardNegatives(),
-        0.25,
-        np.random.default_rng(0),
-        SetAside() if set_aside is None else set_aside,
-    )
+def draw(cases, modality=None, training=TRAINING, set_aside=None):
+    set_aside = SetAside() if set_aside is None else set_aside
+    rng = np.random.default_rng(0)
+    return draw_samples(cases, modality or Slides(SLIDES), training, rng, set_aside)
 
 
 def train(model, cases, modality, training, hardware=CPU, workers=0):
-    work = Train(run="0" * 32, round=1, seed=0, training=training, mining=Mining())
-    samples, rng = draw(cases, modality, training).samples, np.random.default_rng(0)
-    return fine_tune(model, samples, modality, work, hardware, workers, rng, SetAside())
+    samples, rng = draw(cases, modality, training), np.random.default_rng(0)
+    batches = Batches(samples, modality, training.augmentation, training.batch_size, seed=0)
+    return fine_tune(model, batches, work_of(training), hardware, workers, rng, SetAside())
 
 
 def test_samples_are_balanced_spread_over_slides_and_rightly_labelled(hospital):
     cases = read_manifest(hospital / "manifest.csv")
-    samples = draw(cases).samples
+    samples = draw(cases)
     counts = Counter((sample.case, sample.tumour) for sample in samples)
     assert [counts[case, False] for case in cases] == [40] * 12
     assert [counts[case, True] for case in cases] == [0, 20] * 6
@@ -73,14 +67,14 @@ def test_samples_are_balanced_spread_over_slides_and_rightly_labelled(hospital):
 def test_unmarked_tissue_is_never_taken_as_normal(hospital):
     cases = read_manifest(hospital / "manifest.csv")[:4]
     cases[1], cases[3] = replace(cases[1], complete=False), replace(cases[3], annotation=None)
-    drawn = {(sample.case, sample.tumour) for sample in draw(cases).samples}
+    drawn = {(sample.case, sample.tumour) for sample in draw(cases)}
     assert drawn == {(cases[0], False), (cases[2], False), (cases[1], True)}
 
 
 def test_an_unreadable_slide_is_reported_and_the_balance_kept(hospital):
     cases, set_aside = read_manifest(hospital / "manifest.csv")[:4], SetAside()
     cases[1] = replace(cases[1], path=hospital / "gone.tif")
-    samples = draw(cases, set_aside=set_aside).samples
+    samples = draw(cases, set_aside=set_aside)
     assert list(set_aside) == [hospital / "gone.tif"]
     assert Counter(sample.tumour for sample in samples) == {False: 160, True: 40}
 
@@ -110,10 +104,18 @@ def test_mining_keeps_large_regions_that_do_not_touch_tumour_and_the_sampler_use
     mined = mined_from([deceptive])
     (region,) = mined.regions(deceptive)
     assert region.bounds == pytest.approx((64, 64, 224, 224), abs=16)
-    drawn = draw([deceptive], mined=mined)
-    inside = [s for s in drawn.samples if region.contains(shapely.Point(s.x, s.y))]
-    assert drawn.mined_samples == 10 <= len(inside) and not any(s.tumour for s in inside)
+    ordinary = draw([deceptive])
+    drawn = with_mined(ordinary, [(deceptive, region)], TRAINING, 0.25, np.random.default_rng(0))
+    changed = [(old, new) for old, new in zip(ordinary, drawn, strict=True) if old != new]
+    assert len(changed) == 10 and not any(s.tumour for pair in changed for s in pair)
+    assert all(region.contains(shapely.Point(new.x, new.y)) for _, new in changed)
     assert mined_from([deceptive], mined, 2).regions(deceptive) == [region]
+
+
+def test_mining_can_have_thresholds_of_its_own(deceptive):
+    scorer = scorer_of(mining_model(yellow_detector(), Mining(min_diameter_um=0)))
+    (finding,) = Slides(SLIDES).examine([deceptive], scorer, SetAside())
+    assert len(finding.false_regions) == 2  # the speck too
 
 
 def test_slides_that_are_not_fully_outlined_are_not_mined(deceptive):
@@ -163,7 +165,7 @@ def test_a_slide_labelled_only_as_a_whole_trains_when_the_plan_says_so(hospital)
     cases = [replace(case, annotation=None) for case in read_manifest(hospital / "manifest.csv")]
     with pytest.raises(CohortError, match="tumour samples"):
         draw(cases)
-    samples = draw(cases, Slides(SLIDES, slide_labels=True)).samples
+    samples = draw(cases, Slides(SLIDES, slide_labels=True))
     assert {(s.case, s.tumour) for s in samples} == {(case, case.positive) for case in cases}
     assert all(np.hypot(s.x - 320, s.y - 320) < 310 for s in samples)
 

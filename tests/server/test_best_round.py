@@ -2,14 +2,10 @@ from functools import reduce
 
 import pytest
 
-from fedpath.messages.replies import Assessment
-from fedpath.metrics.figures import Comparison, Figures, Metric
+from fedpath.plan.training import Training
 from fedpath_server.rounds.ledger import Round
-
-
-def answer(auc):
-    figures = Figures(auc=Metric(value=auc, low=0, high=1), froc_convention="camelyon16")
-    return Assessment(comparison=Comparison(figures=[figures], paired_variances=[]), set_aside=0)
+from fedpath_server.rounds.schedule import is_over, rate_scale
+from helpers import rounds_of
 
 
 @pytest.mark.parametrize(
@@ -23,15 +19,20 @@ def answer(auc):
     ],
 )
 def test_the_best_round_is_judged_on_the_sites_that_rounds_share(history, best):
-    rounds = [
-        Round(
-            number=number,
-            weights_sha256="0" * 64,
-            seconds=1,
-            updates={},
-            absent={},
-            validation={site: answer(auc) for site, auc in sites.items()},
-        )
-        for number, sites in enumerate(history, start=1)
-    ]
-    assert reduce(Round.or_better, rounds).number == best
+    assert reduce(Round.or_better, rounds_of(history)).number == best
+
+
+def test_the_rate_falls_on_a_plateau_and_the_run_stops_early():
+    training = Training(rounds=99, schedule="plateau", plateau_patience=2, stopping_patience=5)
+    scores = [0.7, 0.8, 0.8, None, 0.75, 0.9, 0.9, 0.8, 0.8, 0.8, 0.8]
+    rounds = rounds_of([{"a": score} if score else {} for score in scores])
+    scales = [rate_scale(training, rounds[:done]) for done in range(len(rounds))]
+    assert scales == pytest.approx([1] * 5 + [0.1] * 3 + [0.01] * 2 + [0.001])
+    assert [is_over(training, rounds[:done]) for done in (0, 10, 11)] == [False, False, True]
+    assert rate_scale(training.replace(schedule="cosine"), rounds) == 1
+
+
+def test_without_validation_figures_a_run_neither_slows_nor_stops():
+    training = Training(rounds=9, schedule="plateau", plateau_patience=1, stopping_patience=1)
+    rounds = rounds_of([{}] * 8)
+    assert (rate_scale(training, rounds), is_over(training, rounds)) == (1, False)

@@ -4,7 +4,7 @@ import pytest
 
 from fedpath.errors import PlanError
 from fedpath.plan.loading import load_plan, plan_file, preset_names
-from fedpath.plan.schema import Mining
+from fedpath.plan.training import Mining
 
 
 @pytest.mark.parametrize("name", preset_names())
@@ -28,7 +28,12 @@ def test_a_plan_saved_on_windows_is_the_same_plan(tmp_path):
         ("mpp = 2.0", "", "recipe.mpp: missing"),
         ("tile_px = 96", "tile_px = 128", "patch-cnn needs recipe.tile_px = 96"),
         ("stride_px = 16", "stride_px = 200", "would skip tissue"),
-        ('"patch-cnn"', '"hf-hub:some/model"', "model.architecture"),
+        ('"patch-cnn"', '"local-dir:some/model"', "or hf-hub:OWNER/NAME"),
+        ("base =", 'arguments = { checkpoint_path = "x" }\nbase =', "model.arguments"),
+        ("base =", "trained_blocks = 0\nbase =", "would freeze random weights"),
+        ("[mining]", "[cohort]\nfolds = 3\n[mining]", "give both folds and a fold"),
+        ("[mining]", "[aggregation]\nproximal_mu = 1\n[mining]", 'unless method = "fedprox"'),
+        ("[mining]", '[aggregation]\nsite_weights = "same"\n[mining]', '"equal", or a table'),
         ('"random"', '"absent.safetensors"', "is not a file"),
         ('"random"', '"pretrained"', "has no pretrained weights"),
         ("format = 1", "format = 2", "upgrade fedpath"),

@@ -11,26 +11,28 @@ from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import find_tissue, tissue_and_ink
 from fedpath.inference.heatmap import make_heatmap
 from fedpath.inference.screen import MIN_SHARPNESS, screen_for, sharpness
-from fedpath.messages.tasks import Train
 from fedpath.models.building import parse_weights
+from fedpath.models.parts import join_weights, split_weights
 from fedpath.plan.loading import load_plan
-from fedpath.plan.schema import Training
+from fedpath.plan.training import Augmentation
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.modalities.slides import Slides
+from fedpath_client.training.batches import Batches
 from fedpath_client.training.sampling import Sample
 from fedpath_client.training.trainer import fine_tune
 from fedpath_server.demo.hospitals import write_pyramid
-from fedpath_server.rounds.base_model import base_model
 from helpers import (
     CPU,
     PATCHES,
     SLIDES,
     YELLOW,
+    base_of,
     corrupt_tile,
     random_model,
     save_bundle,
     scorer_of,
     texture,
+    work_of,
     yellow_detector,
 )
 
@@ -120,19 +122,18 @@ def test_around_a_corrupt_tile_the_rest_is_analysed_as_before(tmp_path):
 def test_a_tissue_model_travels_with_the_weights_is_never_trained_and_screens_first(tmp_path):
     plan, screening = load_plan("demo"), yellow_detector(PATCHES)
     recipe = plan.recipe.replace(tissue_model=str(save_bundle(tmp_path / "tissue", screening)))
-    model, _ = base_model(plan.replace(recipe=recipe), None)
+    model = base_of(plan.replace(recipe=recipe))
     assert str(tmp_path) not in model.spec.model_dump_json()
 
     pixels = texture(192, 384)
     pixels[:, 192:] = YELLOW
     write_pyramid(tmp_path / "s.tif", pixels, 2.0)
     samples = [Sample(Case(tmp_path / "s.tif", "p"), 99, 99, tumour) for tumour in (False, True)]
-    work = Train(run="0" * 32, round=1, seed=0, training=Training(), mining=plan.mining)
-    rng = np.random.default_rng(0)
-    trained = fine_tune(model, samples, Slides(recipe), work, CPU, 0, rng, SetAside())
-    _, model = read_bundle(
-        save_bundle(tmp_path / "m", Model.with_weights(model.spec, trained.weights))
-    )
+    batches = Batches(samples, Slides(recipe), Augmentation(), 2, seed=0)
+    trained = fine_tune(model, batches, work_of(), CPU, 0, np.random.default_rng(0), SetAside())
+    assert parse_weights(trained.weights)[1] == {}
+    weights = join_weights(split_weights(model)[0], trained.weights)
+    _, model = read_bundle(save_bundle(tmp_path / "m", Model.with_weights(model.spec, weights)))
     original, carried = parse_weights(screening.weights)[0], parse_weights(model.weights)[1]
     assert all(carried[name].equal(tensor) for name, tensor in original.items())
     heatmap = heatmap_of(tmp_path / "s.tif", model)
@@ -142,7 +143,7 @@ def test_a_tissue_model_travels_with_the_weights_is_never_trained_and_screens_fi
 def test_a_tissue_model_does_not_hide_a_corrupt_tile(tmp_path):
     plan, screening = load_plan("demo"), yellow_detector(PATCHES)
     recipe = plan.recipe.replace(tissue_model=str(save_bundle(tmp_path / "tissue", screening)))
-    model, _ = base_model(plan.replace(recipe=recipe), None)
+    model = base_of(plan.replace(recipe=recipe))
     pixels = np.full((192, 1536, 3), YELLOW, np.uint8)
     pixels[:, 256:480] = texture(192, 224)  # rejected, so no neighbour's tile reaches the damage
     write_pyramid(tmp_path / "s.tif", pixels, 2.0)

@@ -9,11 +9,12 @@ from fedpath.errors import (
     MessageError,
     PlanError,
 )
-from fedpath.messages.replies import Reason, Refusal, Reply, Result, Update
+from fedpath.messages.replies import Reason, Refusal, Reply, Request, Result, Update
 from fedpath.messages.signing import Signed
 from fedpath.messages.tasks import Compare, Parcel, Survey, Task, Train, Validate
 from fedpath.terminal import log
 from fedpath_client.agent.duties import DeclinedError, Duties
+from fedpath_client.agent.frozen import models_of
 from fedpath_client.agent.survey import survey
 from fedpath_client.site import Site
 
@@ -51,13 +52,16 @@ class Answerer:
         self._last = (digest, reply) if isinstance(result, Update) else None
         return reply
 
-    def _verified(self, parcel: Parcel) -> tuple[Task, list[Model]]:
+    def _verified(self, parcel: Parcel) -> tuple[Task, list[Model] | None]:
         task = parcel.signed.open(Task, self._site.coordinator.public_key)
-        if task.site != self._site.name or len(task.models) != len(parcel.blobs):
-            raise MessageError("the task is for another site, or lacks its weights")
-        return task, [Model(*pair) for pair in zip(task.models, parcel.blobs, strict=True)]
+        if task.site != self._site.name:
+            raise MessageError("the task is for another site")
+        return task, models_of(task, parcel.blobs, self._site.folder / "frozen")
 
-    def _perform(self, task: Task, models: list[Model]) -> tuple[Result, list[bytes]]:
+    def _perform(self, task: Task, models: list[Model] | None) -> tuple[Result, list[bytes]]:
+        if models is None:
+            log.info("Asking for the frozen weights, which are then kept here.")
+            return Request(), []
         log.info("Task: %s", task.work.kind)
         match task.work, self._site.settings.role:
             case Train() as training, "train":

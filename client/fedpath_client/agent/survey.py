@@ -14,7 +14,6 @@ from fedpath_client.checking.cases import Scrutiny
 from fedpath_client.checking.cohort import check_cases, counts_of
 from fedpath_client.checking.machine import check_disk
 from fedpath_client.cohort.case import Case, Split
-from fedpath_client.cohort.manifest import read_manifest
 from fedpath_client.modalities.choice import modality_for
 from fedpath_client.site import Site
 
@@ -22,7 +21,7 @@ from fedpath_client.site import Site
 def survey(site: Site, work: Survey, hardware: Hardware) -> Readiness:
     settings = site.settings
     splits: list[Split] = ["train", "val"] if settings.role == "train" else ["test"]
-    cases = [case for case in site.split(read_manifest(site.manifest)) if case.split in splits]
+    cases = [case for case in site.cases() if case.split in splits]
     report = check_cases(cases, Scrutiny(work.recipe))
     problems = [p for p in report.problems if not p.is_warning]
     problems += check_disk(site.folder, settings.cache_gb)
@@ -40,7 +39,7 @@ def survey(site: Site, work: Survey, hardware: Hardware) -> Readiness:
 
 def _obstacle(site: Site, work: Survey, usable: dict[Split, list[Case]]) -> Reason | None:
     try:
-        build_network(work.architecture, work.recipe.tile_px)
+        build_network(work.architecture, work.recipe.network_px, work.arguments)
     except PlanError as error:
         log.warning("%s", error)
         return Reason.BAD_MODEL

@@ -1,5 +1,6 @@
 """One row of a manifest, and what is known of its tumour."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -33,6 +34,8 @@ class Case:
     complete: bool = True
     groups: Groups = field(default=_USUAL_GROUPS, hash=False)
     row: int | None = field(default=None, compare=False)
+    subgroups: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The row's other columns."""
 
     @property
     def positive(self) -> bool:

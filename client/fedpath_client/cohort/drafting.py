@@ -9,7 +9,7 @@ from fedpath_client.cohort.case import Case, Split
 from fedpath_client.cohort.columns import COLUMNS, LABELS, SPLITS
 from fedpath_client.cohort.layouts import Draft, folder_of
 from fedpath_client.cohort.manifest import Manifest
-from fedpath_client.cohort.splits import assign_splits, deal
+from fedpath_client.cohort.splits import assign_folds, assign_splits, deal
 from fedpath_client.cohort.table import Row, write_table
 
 _VALIDATION_SHARES: dict[Split, float] = {"train": 0.8, "val": 0.2}
@@ -47,17 +47,8 @@ def write_splits(
     for case, row in rows:
         row["split"] = splits[case.patient]
     if folds:
-        names = [str(fold) for fold in range(1, folds + 1)]
         rows = [(case, row) for case, row in rows if row["split"] != "test"]
-        stated: dict[str, str] = {}
-        for case, row in rows:
-            fold = row.get("fold")
-            if fold and (fold not in names or stated.setdefault(case.patient, fold) != fold):
-                raise ManifestError(
-                    f"{manifest.path}, row {case.row}: fold {fold!r} is not from 1 to {folds}, or "
-                    "not the patient's only one. Correct it, or empty the column to deal afresh."
-                )
-        dealt = deal([case for case, _ in rows], stated, dict.fromkeys(names, 1 / folds))
+        dealt = assign_folds([case for case, _ in rows], folds)
         for case, row in rows:
             row["fold"] = dealt[case.patient]
     table = [row for _, row in manifest.table]

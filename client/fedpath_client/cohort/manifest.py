@@ -138,6 +138,7 @@ class _Cells:
             complete=self._choice("complete", FLAGS) is not False,
             groups=groups,
             row=self.number,
+            subgroups={name: cell for name, cell in row.items() if name not in COLUMNS},
         )
 
     def _located(self, column: str, folder: Path) -> Path:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from fedpath.errors import ManifestError
 from fedpath.records import Stored
 from fedpath_client.cohort.case import Case, Split
 
@@ -45,3 +46,17 @@ def with_splits(cases: Sequence[Case], splits: Mapping[str, Split]) -> list[Case
     return [
         c if c.split == splits[c.patient] else replace(c, split=splits[c.patient]) for c in cases
     ]
+
+
+def assign_folds(cases: Sequence[Case], folds: int) -> dict[str, str]:
+    """A fold that the manifest states is kept."""
+    names = [str(fold) for fold in range(1, folds + 1)]
+    stated: dict[str, str] = {}
+    for case in cases:
+        fold = case.subgroups.get("fold")
+        if fold and (fold not in names or stated.setdefault(case.patient, fold) != fold):
+            raise ManifestError(
+                f"Manifest row {case.row}: fold {fold!r} is not from 1 to {folds}, or not the "
+                "patient's only one. Correct it, or empty the column to deal afresh."
+            )
+    return deal(cases, stated, dict.fromkeys(names, 1 / folds))

@@ -36,9 +36,10 @@ class Patches:
     ) -> Iterator[Finding]:
         threshold = threshold_logit(scorer.spec.thresholds)
         whole = [shapely.box(0, 0, self.recipe.tile_px, self.recipe.tile_px)]
-        for start in range(0, len(cases), scorer.batch_size):
+        size = scorer.batch_size  # which falls if memory runs out
+        for start in range(0, len(cases), size):
             tiles = {}
-            for case in cases[start : start + scorer.batch_size]:
+            for case in cases[start : start + size]:
                 try:
                     tiles[case] = self.read_tile(case)
                 except CaseError as error:

@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import albumentations
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from fedpath.errors import CaseError
-from fedpath.plan.schema import Augmentation
+from fedpath.plan.training import Augmentation
 from fedpath_client.cohort.case import Case
 from fedpath_client.modalities.interface import Modality
+from fedpath_client.training.augmentation import augmenter
 from fedpath_client.training.sampling import Sample
 
 
@@ -36,7 +36,7 @@ class Batches(Dataset[Batch]):
     ) -> None:
         self._samples, self._modality, self._seed = samples, modality, seed
         self._count = math.ceil(len(samples) / batch_size)
-        self._augment = _pipeline(augmentation)
+        self._augment = augmenter(augmentation)
 
     def __len__(self) -> int:
         return self._count
@@ -52,16 +52,3 @@ class Batches(Dataset[Batch]):
             except CaseError as error:
                 unreadable.append((case, str(error)))
         return Batch(torch.from_numpy(np.array(tiles)), torch.tensor(labels), unreadable)
-
-
-def _pipeline(settings: Augmentation) -> albumentations.Compose:
-    steps = []
-    if settings.flips:
-        steps.append(albumentations.D4(p=1))
-    colour = settings.model_dump(include={"brightness", "contrast", "saturation", "hue"})
-    if any(colour.values()):
-        steps.append(albumentations.ColorJitter(**colour, p=0.8))
-    if settings.blur_sigma_px:
-        sigma = (settings.blur_sigma_px / 10, settings.blur_sigma_px)
-        steps.append(albumentations.GaussianBlur(sigma_limit=sigma, p=0.5))
-    return albumentations.Compose(steps)

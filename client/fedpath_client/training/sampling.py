@@ -1,18 +1,17 @@
 """Choosing a round's samples: balanced between the classes, and spread evenly over the cases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Integers, Points
 from fedpath.errors import CaseError, CohortError
 from fedpath.imaging.geometry import points_within
-from fedpath.plan.schema import Training
+from fedpath.plan.training import Training
 from fedpath.terminal import progress
 from fedpath_client.cohort.case import Case, SetAside
-from fedpath_client.mining import HardNegatives
 from fedpath_client.modalities.interface import Modality
 
 MAX_SAMPLES_PER_REGION = 32
@@ -26,34 +25,16 @@ class Sample(NamedTuple):
     tumour: bool
 
 
-@dataclass(frozen=True)
-class Draw:
-    samples: list[Sample]
-    mined_regions: int
-    mined_samples: int
-
-
 def draw_samples(
     cases: Sequence[Case],
     modality: Modality,
     training: Training,
-    hard_negatives: HardNegatives,
-    mined_share: float,
     rng: np.random.Generator,
     set_aside: SetAside,
-) -> Draw:
+) -> list[Sample]:
     total = min(max(round(training.tiles_per_case * len(cases)), 2), training.max_tiles)
     tumour_total = min(max(round(total * training.tumour_share), 1), total - 1)
-    normal_total = total - tumour_total
-
-    regions = [(case, region) for case in cases for region in hard_negatives.regions(case)]
-    views = min(max(round(training.tiles_per_case), 2), MAX_SAMPLES_PER_REGION)
-    mined_total = min(int(normal_total * mined_share), views * len(regions))
-    mined: list[Sample] = []
-    for (case, region), count in zip(regions, _spread(mined_total, len(regions), rng), strict=True):
-        mined += _samples(case, points_within(region, count, rng), tumour=False)
-
-    totals = {False: normal_total - mined_total, True: tumour_total}
+    totals = {False: total - tumour_total, True: tumour_total}
     quotas = np.zeros((len(cases), 2), int)
     for tumour, count in totals.items():
         offering = [index for index, case in enumerate(cases) if modality.offers(case, tumour)]
@@ -71,7 +52,7 @@ def draw_samples(
                 set_aside.add(case, error)
             advance(1)
 
-    samples = list(mined)
+    samples: list[Sample] = []
     for tumour, pool in pools.items():
         if not pool:
             raise CohortError(
@@ -80,7 +61,25 @@ def draw_samples(
             )
         # Where a case was set aside, repeats of the others keep the balance.
         samples += [pool[index] for index in np.resize(rng.permutation(len(pool)), totals[tumour])]
-    return Draw([samples[index] for index in rng.permutation(total)], len(regions), mined_total)
+    return [samples[index] for index in rng.permutation(total)]
+
+
+def with_mined(
+    samples: Sequence[Sample],
+    regions: Sequence[tuple[Case, BaseGeometry]],
+    training: Training,
+    share: float,
+    rng: np.random.Generator,
+) -> list[Sample]:
+    """Mined samples take the places of normal ones, so every other sample stays as it was."""
+    normal = [index for index, sample in enumerate(samples) if not sample.tumour]
+    views = min(max(round(training.tiles_per_case), 2), MAX_SAMPLES_PER_REGION)
+    total = min(int(len(normal) * share), views * len(regions))
+    mined: list[Sample] = []
+    for (case, region), count in zip(regions, _spread(total, len(regions), rng), strict=True):
+        mined += _samples(case, points_within(region, count, rng), tumour=False)
+    replaced = dict(zip(rng.permutation(normal).tolist(), mined, strict=False))
+    return [replaced.get(index, sample) for index, sample in enumerate(samples)]
 
 
 def _spread(total: int, places: int, rng: np.random.Generator) -> Integers:

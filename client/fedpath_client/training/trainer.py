@@ -6,20 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
 from fedpath.bundle import Model
 from fedpath.errors import CohortError
+from fedpath.inference.features import FeatureCache
 from fedpath.inference.hardware import Hardware
 from fedpath.messages.tasks import Train
-from fedpath.models.building import load_network, parse_weights, weights_of
-from fedpath.plan.schema import Training
 from fedpath.terminal import progress
 from fedpath_client.cohort.case import SetAside
-from fedpath_client.modalities.interface import Modality
 from fedpath_client.training.batches import Batches
-from fedpath_client.training.sampling import Sample
+from fedpath_client.training.learner import SMALLEST_BATCH, Learner
 
 _WARM_UP_STEPS = 10
 
@@ -27,33 +24,28 @@ _WARM_UP_STEPS = 10
 @dataclass(frozen=True)
 class Trained:
     weights: bytes
+    """Without the frozen ones."""
     loss: float
     tiles: int
 
 
 def fine_tune(
     model: Model,
-    samples: Sequence[Sample],
-    modality: Modality,
+    batches: Batches,
     work: Train,
     hardware: Hardware,
     workers: int,
     rng: np.random.Generator,
     set_aside: SetAside,
+    features: FeatureCache | None = None,
 ) -> Trained:
-    training, round_number = work.training, work.round
-    seed = int(rng.integers(2**31))
-    torch.manual_seed(seed)
-    tensors, tissue_model = parse_weights(model.weights)
-    network = hardware.place(load_network(model.spec, tensors)).train()
-    optimiser = torch.optim.AdamW(
-        network.parameters(), weight_decay=training.weight_decay, fused=True
-    )
-    scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
-    batches = Batches(samples, modality, training.augmentation, training.batch_size, seed)
+    torch.manual_seed(int(rng.integers(2**31)))
+    learner = Learner(model, work, hardware, features)
+    order: Sequence[int] = rng.permutation(len(batches)).tolist()
     loader = DataLoader(
         batches,
         batch_size=None,
+        sampler=order,
         num_workers=workers,
         # Forking would copy the locks of the agent's network threads in whatever state they are.
         multiprocessing_context="spawn" if workers else None,
@@ -61,30 +53,25 @@ def fine_tune(
     )
 
     loss_sum, seen = torch.zeros((), device=hardware.device), 0
-    with progress(f"Training round {round_number}", len(batches)) as advance:
+    with progress(f"Training round {work.round}", len(batches)) as advance:
         for step, (tiles, labels, unreadable) in enumerate(loader):
             advance(1)
             for case, reason in unreadable:
                 set_aside.add(case, reason)
-            if len(labels) < 2:  # batch normalisation needs two
-                continue
-            optimiser.param_groups[0]["lr"] = _rate(training, round_number, step, len(batches))
-            with hardware.autocast():
-                logits = network(hardware.inputs(tiles, model.spec.normalisation))
-            loss = cross_entropy(logits.float(), labels.to(hardware.device, non_blocking=True))
-            optimiser.zero_grad()
-            scaler.scale(loss).backward()
-            scaler.step(optimiser)
-            scaler.update()
-            loss_sum += loss.detach() * len(labels)
-            seen += len(labels)
+            if len(labels) >= SMALLEST_BATCH:
+                rate = learning_rate(work, step, len(batches))
+                loss_sum += learner.step(tiles, labels, rate) * len(labels)
+                seen += len(labels)
     if not seen:
         raise CohortError("No training sample could be read. The log names the cases.")
-    return Trained(weights_of(network, tissue_model), loss_sum.item() / seen, seen)
+    return Trained(learner.trained_weights(), loss_sum.item() / seen, seen)
 
 
-def _rate(training: Training, round_number: int, step: int, steps: int) -> float:
-    """A half cosine over the run. Each round warms up, because Adam starts it afresh."""
-    done = (round_number - 1 + step / steps) / training.rounds
+def learning_rate(work: Train, step: int, steps: int) -> float:
+    """Each round warms up, because the optimiser starts it afresh."""
+    training = work.training
     warm_up = min(1, (step + 1) / min(_WARM_UP_STEPS, max(1, steps // 4)))
-    return training.learning_rate * warm_up * (1 + math.cos(math.pi * done)) / 2
+    rate = training.learning_rate * work.rate_scale * warm_up
+    if training.schedule != "cosine":
+        return rate
+    return rate * (1 + math.cos(math.pi * (work.round - 1 + step / steps) / training.rounds)) / 2

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from fedpath.bundle import Model
+from fedpath.bundle import Model, sha256
 from fedpath.errors import FederationError, MessageError, StateError
 from fedpath.files import exclusive
-from fedpath.messages.replies import ADVICE, Refusal, Reply, Result
+from fedpath.messages.replies import ADVICE, Refusal, Reply, Request, Result
 from fedpath.messages.signing import Signed
 from fedpath.messages.tasks import Parcel, Task, Train, Work
+from fedpath.models.parts import split_weights
 from fedpath.terminal import log, progress
 from fedpath_server.hub.flower import LINK_ERRORS, Control, Node, Session, open_session
 from fedpath_server.hub.roster import Member, Roster
@@ -49,6 +50,8 @@ class _Request:
 
     task: Task
     parcel: Parcel
+    frozen: Sequence[bytes]
+    """Held back until the site asks for them."""
     sent_to: Node | None = None
     message_ids: list[str] = field(default_factory=list)
 
@@ -72,9 +75,14 @@ class Federation:
 
         Waits for every site until the deadline, unless `needed` answers have become impossible.
         """
-        specs, blobs = tuple(m.spec for m in models), [m.weights for m in models]
-        tasks = [Task(site=site, work=work, models=specs) for site in sites]
-        waiting = {t.site: _Request(t, Parcel(Signed.seal(t, self._hub.key), blobs)) for t in tasks}
+        parts = [split_weights(model) for model in models]
+        specs, digests = [m.spec for m in models], [held and sha256(held) for held, _ in parts]
+        frozen = list(dict.fromkeys(held for held, _ in parts if held))
+        waiting = {}
+        for site in sites:
+            task = Task(site=site, work=work, models=specs, frozen=digests)
+            parcel = Parcel(Signed.seal(task, self._hub.key), [trained for _, trained in parts])
+            waiting[site] = _Request(task, parcel, frozen)
         failures: dict[str, str] = {}
         started = time.monotonic()
         deadline, reminder = started + 60 * deadline_minutes, started + _REMINDER_SECONDS[0]
@@ -166,9 +174,23 @@ def _collect(session: Session, request: _Request, member: Member, accept: Accept
             continue
         if parcel:
             result = verified_result(parcel, request.task, member.public_key or "")
+            if isinstance(result, Request):
+                _add_frozen(request)
+                return False
             accept(request.task.site, result, parcel.blobs)
             return True
     return False
+
+
+def _add_frozen(request: _Request) -> None:
+    if not request.frozen:
+        raise MessageError("it asked for frozen weights that it had been sent")
+    megabytes = sum(map(len, request.frozen)) / 1e6
+    log.info(
+        "Sending %s the frozen weights (%.1f MB), which it keeps.", request.task.site, megabytes
+    )
+    request.parcel = Parcel(request.parcel.signed, [*request.parcel.blobs, *request.frozen])
+    request.frozen, request.sent_to, request.message_ids = (), None, []
 
 
 def verified_result(parcel: Parcel, task: Task, site_key: str) -> Result:
@@ -193,7 +215,7 @@ def open_federation(hub: Hub, watch: Callable[[], None] = lambda: None) -> Itera
     """One command at a time steers the sites. `watch` may raise to stop any waiting."""
     if online_keys(hub) is None:
         raise _hub_is_down(hub)
-    busy = "Another `server run`, `check`, `gate` or `promote` is under way. Let it end first."
+    busy = "Another command, such as `server run` or `gate`, is under way. Let it end first."
     with exclusive(hub.folder / _LOCK_FILE, busy, wait_seconds=1):
         federation = Federation(hub, watch)
         try:

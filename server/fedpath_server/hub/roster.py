@@ -33,6 +33,10 @@ class _Members(Stored):
     sites: dict[str, Member]
 
 
+def same_site(name: str, typed: str) -> bool:
+    return name.casefold() == typed.casefold()
+
+
 class Roster:
     """Read from disk each time, because several commands share it."""
 

@@ -1,25 +1,32 @@
-"""Weighted federated averaging over checked updates, with one update in memory at a time."""
+"""Combining the sites' checked updates into one model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
 
-from fedpath.bundle import sha256
+from fedpath.bundle import Model, sha256
 from fedpath.errors import MessageError
 from fedpath.messages.replies import Result, Update
-from fedpath.plan.recipe import TISSUE_PREFIX
+from fedpath.models.parts import join_weights, split_weights
+from fedpath.plan.training import Aggregation
+
+MIN_SITES_TO_TRIM = 3
+_STATISTICS = ("running_mean", "running_var")
 
 
 class Averager:
     """Updates are spooled to disk and summed in order of site name, so arrival order is moot."""
 
-    def __init__(self, current: bytes, max_tiles: int, spool: Path) -> None:
-        tensors = safetensors.numpy.load(current)
+    def __init__(self, current: Model, max_tiles: int, spool: Path) -> None:
+        self._spec = current.spec
+        self._frozen, trained = split_weights(current)
+        tensors = safetensors.numpy.load(trained)
         self._layout = {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
-        self._frozen = {name: t for name, t in tensors.items() if name.startswith(TISSUE_PREFIX)}
         self._max_tiles, self._spool = max_tiles, spool
         self.updates: dict[str, Update] = {}
 
@@ -46,19 +53,48 @@ class Averager:
         (self._spool / update.weights_sha256).write_bytes(blobs[0])
         self.updates[site] = update
 
-    def average(self) -> bytes:
-        tiles = sum(update.tiles for update in self.updates.values())
-        sums = {name: np.zeros(shape) for name, (shape, _) in self._layout.items()}
-        for _, update in sorted(self.updates.items()):
-            share = np.float64(update.tiles / tiles)
-            tensors = safetensors.numpy.load_file(self._spool / update.weights_sha256)
-            for name, tensor in tensors.items():
-                sums[name] += tensor * share
-        # Counters, such as batch normalisation's, stay whole numbers of their own type.
-        return safetensors.numpy.save(
-            {
-                name: np.asarray(sums[name] if dtype.kind == "f" else sums[name].round(), dtype)
-                for name, (_, dtype) in self._layout.items()
-            }
-            | self._frozen
-        )
+    def average(self, aggregation: Aggregation) -> Model:
+        """Holds one tensor of each site at a time."""
+        updates = dict(sorted(self.updates.items()))
+        files = [safe_open(self._spool / u.weights_sha256, "numpy") for u in updates.values()]
+        shares = _shares(updates, aggregation)
+        combined = {}
+        for name, (_, dtype) in self._layout.items():
+            if aggregation.method == "trimmed-mean" and len(files) >= MIN_SITES_TO_TRIM:
+                mean = _trimmed([file.get_tensor(name) for file in files], aggregation.trim_share)
+            else:
+                mean = sum(f.get_tensor(name) * s for f, s in zip(files, shares, strict=True))
+            # Counters, such as batch normalisation's, stay whole numbers of their own type.
+            combined[name] = np.asarray(mean if dtype.kind == "f" else np.round(mean), dtype)
+        weights = join_weights(self._frozen, safetensors.numpy.save(combined))
+        return Model.with_weights(self._spec, weights)
+
+
+def looked_ahead(previous: Model, current: Model, momentum: float) -> Model:
+    """Nesterov's server momentum: sites start further along the last round's change.
+
+    Only they see this point. Every round's own model is thus a plain average, which its batch
+    statistics fit. Those are not carried on, since a variance could turn negative.
+    """
+    before, now = (safetensors.numpy.load(model.weights) for model in (previous, current))
+    for name, tensor in now.items():
+        if tensor.dtype.kind == "f" and not name.endswith(_STATISTICS):
+            moved = tensor + tensor.dtype.type(momentum) * (tensor - before[name])
+            now[name] = np.where(tensor == before[name], tensor, moved)
+    return Model.with_weights(current.spec, safetensors.numpy.save(now))
+
+
+def _shares(updates: Mapping[str, Update], aggregation: Aggregation) -> NDArray[np.float64]:
+    match aggregation.site_weights:
+        case "proportional":
+            weights = np.array([update.tiles for update in updates.values()], float)
+        case "equal":
+            weights = np.ones(len(updates))
+        case chosen:
+            weights = np.array([chosen[site] for site in updates], float)
+    return np.asarray(weights / weights.sum())
+
+
+def _trimmed(tensors: Sequence[NDArray[Any]], share: float) -> Any:
+    dropped = max(1, int(share * len(tensors)))
+    return np.sort(tensors, axis=0)[dropped:-dropped].mean(axis=0, dtype=np.float64)

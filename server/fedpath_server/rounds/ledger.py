@@ -3,7 +3,7 @@
 from functools import reduce
 from pathlib import Path
 
-from fedpath.bundle import Model
+from fedpath.bundle import Lineage, Model, ModelCard
 from fedpath.files import write_atomic
 from fedpath.messages.replies import Assessment, Update
 from fedpath.plan.recipe import ModelSpec
@@ -20,7 +20,8 @@ class Round(Record):
     absent: dict[str, str]
     """Why, for each site that gave no accepted update or validation."""
     validation: dict[str, Assessment] | None = None
-    """None between the checkpoint and the sites' answers."""
+    """None between the checkpoint and the sites' answers; empty in a round without validation."""
+    rate_scale: float = 1
 
     @property
     def scores(self) -> dict[tuple[str, str], float]:
@@ -32,12 +33,19 @@ class Round(Record):
             if (metric := answer.comparison.figures[0].metric(name))
         }
 
+    def gain_over(self, earlier: "Round") -> float:
+        """On the figures that both have, so a hard site's absence flatters no round."""
+        own, other = self.scores, earlier.scores
+        return sum(own[key] - other[key] for key in other if key in own)
+
     def or_better(self, later: "Round") -> "Round":
-        """Compared on the figures that both have, so a hard site's absence flatters no round."""
-        own, other = self.scores, later.scores
-        if own and not other:
+        if self.scores and not later.scores:
             return self
-        return later if sum(other[key] - own[key] for key in own if key in other) >= 0 else self
+        return later if later.gain_over(self) >= 0 else self
+
+    @property
+    def sites(self) -> list[str]:
+        return sorted({*self.updates, *self.absent, *(self.validation or ())})
 
     def summary(self, site: str) -> str:
         parts = []
@@ -55,6 +63,15 @@ class Round(Record):
         return sum(answer.set_aside for answer in answers if answer)
 
 
+class Trial(Record):
+    """A run's place in a comparison."""
+
+    comparison: int
+    label: str
+    only_at: str | None = None
+    """For a baseline, the one site that trains."""
+
+
 class Run(Stored):
     number: int
     uid: str
@@ -63,9 +80,14 @@ class Run(Stored):
     base_training_sites: tuple[str, ...]
     mlflow_experiment_id: str
     mlflow_run_id: str
+    trial: Trial | None = None
     rounds: tuple[Round, ...] = ()
     version: int | None = None
-    """The candidate's, once the run has finished."""
+    """The candidate's, once it is registered."""
+
+    @property
+    def only_at(self) -> str | None:
+        return self.trial.only_at if self.trial else None
 
     @property
     def finished_rounds(self) -> list[Round]:
@@ -105,9 +127,10 @@ class Ledger:
         return self._root / str(number)
 
     def save(self, run: Run) -> Run:
-        """Also drops the checkpoints other than the base, the best and the latest."""
+        """Also drops the checkpoints other than the base, the best and the latest two."""
         run.save(self.folder(run.number) / "run.json")
-        keep = {0, len(run.rounds), run.best_round.number if run.finished_rounds else 0}
+        best, latest = run.best_round.number if run.finished_rounds else 0, len(run.rounds)
+        keep = {0, best, latest - 1, latest}
         for entry in run.rounds:
             if entry.number not in keep:
                 self._checkpoint(run, entry.number).unlink(missing_ok=True)
@@ -121,6 +144,27 @@ class Ledger:
         source = run.rounds[round_number - 1] if round_number else run.base
         spec = run.base.replace(weights_sha256=source.weights_sha256)
         return Model.read(spec, self._checkpoint(run, round_number))
+
+    def candidate(self, run: Run, version: int) -> tuple[ModelCard, Model]:
+        """The best round as a bundle."""
+        best = run.best_round.number
+        model = self.checkpoint(run, best)
+        trained_at = {site for entry in run.rounds[:best] for site in entry.updates}
+        card = ModelCard(
+            name=run.plan.name,
+            version=version,
+            spec=model.spec,
+            evaluation=run.plan.evaluation,
+            lineage=Lineage(
+                run=run.number,
+                round=best,
+                plan_sha256=run.plan.digest(),
+                base=Path(run.plan.model.base).name,
+                base_sha256=run.base.weights_sha256,
+                training_sites=tuple(sorted(trained_at.union(run.base_training_sites))),
+            ),
+        )
+        return card, model
 
     def _checkpoint(self, run: Run, round_number: int) -> Path:
         return self.folder(run.number) / f"round-{round_number}.safetensors"

@@ -3,9 +3,10 @@
 import shutil
 import time
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 
-from fedpath.bundle import Lineage, Model, ModelCard, write_bundle
+from fedpath.bundle import Model, write_bundle
 from fedpath.errors import FederationError, PlanError
 from fedpath.messages.tasks import Train, Validate
 from fedpath.plan.schema import Plan
@@ -15,44 +16,57 @@ from fedpath_server.hub.federation import Federation
 from fedpath_server.hub.roster import Roster
 from fedpath_server.hub.state import Hub
 from fedpath_server.registry import Registry
-from fedpath_server.rounds.averaging import Averager
-from fedpath_server.rounds.ledger import Ledger, Round, Run
+from fedpath_server.rounds.averaging import Averager, looked_ahead
+from fedpath_server.rounds.ledger import Ledger, Round, Run, Trial
+from fedpath_server.rounds.participants import participants
+from fedpath_server.rounds.schedule import is_over, rate_scale
 from fedpath_server.tracking import Tracker
 
 
 class Coordinator:
-    def __init__(self, hub: Hub, federation: Federation, tracker: Tracker) -> None:
+    def __init__(
+        self, hub: Hub, federation: Federation, tracker: Tracker, aside: Collection[str] = ()
+    ) -> None:
+        """Sites set `aside` train only a baseline of their own."""
         self._federation, self._tracker, self._settings = federation, tracker, hub.settings
         self._roster, self._ledger, self._registry = Roster(hub), Ledger(hub), Registry(hub)
+        self._aside = aside
+
+    def sites(self) -> list[str]:
+        return [site for site in self._roster.members("train") if site not in self._aside]
 
     def run(self, plan: Plan, *, again: bool = False) -> Run:
         """Resumes this plan's latest run, if it has one and `again` is false."""
-        self._sites_and_quorum(plan)
+        earlier = [run for run in self._runs_of(plan) if not (again or run.only_at)]
+        if earlier and earlier[-1].version is not None:
+            log.info("This plan has already finished, as run %d.", earlier[-1].number)
+            return earlier[-1]
+        run = self._complete(earlier[-1] if earlier else self._begin(plan), plan)
+        card, model = self._ledger.candidate(run, self._tracker.register(run))
+        folder = self._registry.folder(card.name, card.version)
+        write_bundle(folder, card, model)
+        self._tracker.log_bundle(run.mlflow_run_id, folder)
+        return self._ledger.save(run.replace(version=card.version))
+
+    def try_out(self, plan: Plan, trial: Trial, parent_run_id: str) -> Run:
+        """Runs or resumes one trial of a comparison, and registers nothing."""
+        earlier = [run for run in self._runs_of(plan) if run.trial == trial]
+        run = earlier[-1] if earlier else self._begin(plan, trial, parent_run_id)
+        return self._complete(run, plan)
+
+    def _runs_of(self, plan: Plan) -> list[Run]:
         # Relaxing the quorum or the deadline is how a stuck run is rescued, so it must resume.
         waiting = plan.participation
-        earlier = [r for r in self._ledger.runs() if r.plan.replace(participation=waiting) == plan]
-        run = earlier[-1] if earlier and not again else self._begin(plan)
-        if run.version is not None:
-            log.info("This plan has already finished, as run %d.", run.number)
-            return run
-        run = self._ledger.save(run.replace(plan=plan))
-        if run.rounds:
-            log.info("Resuming run %d after round %d.", run.number, len(run.finished_rounds))
-        if not self._settings.tracking_uri:  # which may hold a password
-            log.info("Curves: %s%s", self._settings.mlflow_uri, run.curves_page)
-        with self._tracker.running(run):
-            while len(run.finished_rounds) < plan.training.rounds:
-                if len(run.finished_rounds) == len(run.rounds):
-                    run = self._train(run)
-                run = self._validate(run)
-            return self._register(run)
+        return [r for r in self._ledger.runs() if r.plan.replace(participation=waiting) == plan]
 
-    def _begin(self, plan: Plan) -> Run:
+    def _begin(self, plan: Plan, trial: Trial | None = None, parent: str | None = None) -> Run:
+        participants(plan, self.sites(), trial.only_at if trial else None)
         from fedpath_server.rounds.base_model import base_model  # the only step that needs torch
 
         base, trained_at = base_model(plan, self._registry)
         number = max((run.number for run in self._ledger.runs()), default=0) + 1
-        experiment_id, run_id = self._tracker.begin(plan, number)
+        title = trial.label if trial else f"{plan.name} run {number}"
+        experiment_id, run_id = self._tracker.begin(plan.name, title, plan, parent)
         run = Run(
             number=number,
             uid=uuid.uuid4().hex,
@@ -61,29 +75,52 @@ class Coordinator:
             base_training_sites=trained_at,
             mlflow_experiment_id=experiment_id,
             mlflow_run_id=run_id,
+            trial=trial,
         )
         self._ledger.save_checkpoint(run, 0, base)
         return self._ledger.save(run)
 
+    def _complete(self, run: Run, plan: Plan) -> Run:
+        if is_over(plan.training, run.finished_rounds):
+            log.info("Run %d has already trained this plan.", run.number)
+            return run
+        run = self._ledger.save(run.replace(plan=plan))
+        if run.rounds:
+            log.info("Resuming run %d after round %d.", run.number, len(run.finished_rounds))
+        if not self._settings.tracking_uri:  # which may hold a password
+            log.info("Curves: %s%s", self._settings.mlflow_uri, run.curves_page)
+        with self._tracker.running(run.mlflow_run_id):
+            while not is_over(plan.training, run.finished_rounds):
+                if len(run.finished_rounds) == len(run.rounds):
+                    run = self._train(run)
+                run = self._validate(run)
+        if len(run.rounds) < plan.training.rounds:
+            log.info("Stopping early, since validation has stopped improving.")
+        if not run.best_round.scores:
+            log.warning("No site reported a validation figure, so the last round is taken.")
+        return run
+
     def _train(self, run: Run) -> Run:
         plan, number, started = run.plan, len(run.rounds) + 1, time.monotonic()
-        sites, quorum = self._sites_and_quorum(plan)
-        log.info("Round %d of %d: training at %s.", number, plan.training.rounds, ", ".join(sites))
-        model = self._ledger.checkpoint(run, number - 1)
-        work = Train(
-            run=run.uid, round=number, seed=plan.seed, training=plan.training, mining=plan.mining
-        )
+        asked = participants(plan, self.sites(), run.only_at)
+        names = ", ".join(asked.training)
+        log.info("Round %d of %d: training at %s.", number, plan.training.rounds, names)
+        work, model = _training_task(run), self._starting_point(run)
         spool = _emptied(self._ledger.folder(run.number) / "spool")
-        averager = Averager(model.weights, plan.training.max_tiles, spool)
+        averager = Averager(model, plan.training.max_tiles, spool)
         deadline = plan.participation.deadline_minutes
-        absent = self._federation.ask(sites, work, [model], averager.accept, deadline, quorum)
-        if len(averager.updates) < quorum:
+        absent = self._federation.ask(
+            asked.training, work, [model], averager.accept, deadline, asked.quorum
+        )
+        if len(averager.updates) < asked.quorum:
             reasons = "".join(f"\n  site {site}: {why}" for site, why in absent.items())
             raise FederationError(
-                f"Round {number} needs updates from {quorum} sites:{reasons}\n"
+                f"Round {number} needs updates from {asked.quorum} sites:{reasons}\n"
                 "Once that is put right, the same command resumes the run."
             )
-        averaged = Model.with_weights(model.spec, averager.average())
+        if number == 1 and not (absent or run.only_at):
+            _require_subgroup(plan, [update.can_mine for update in averager.updates.values()])
+        averaged = averager.average(plan.aggregation)
         self._ledger.save_checkpoint(run, number, averaged)
         shutil.rmtree(spool)
         entry = Round(
@@ -92,63 +129,60 @@ class Coordinator:
             seconds=time.monotonic() - started,
             updates=dict(sorted(averager.updates.items())),
             absent=absent,
+            rate_scale=work.rate_scale,
         )
         return self._ledger.save(run.with_round(entry))
 
+    def _starting_point(self, run: Run) -> Model:
+        done, aggregation = len(run.rounds), run.plan.aggregation
+        model = self._ledger.checkpoint(run, done)
+        if aggregation.method != "momentum" or not done:
+            return model
+        return looked_ahead(self._ledger.checkpoint(run, done - 1), model, aggregation.momentum)
+
     def _validate(self, run: Run) -> Run:
-        entry, started = run.rounds[-1], time.monotonic()
+        plan, entry, started = run.plan, run.rounds[-1], time.monotonic()
+        # A baseline is validated where its rivals are, or the figures could not be compared.
+        sites = self.sites() if run.only_at else list(entry.updates)
         answers, absent = gather_assessments(
             self._federation,
-            entry.updates,
-            Validate(evaluation=run.plan.evaluation),
+            sites if plan.training.validates(entry.number) else [],
+            Validate(evaluation=plan.evaluation, cohort=plan.cohort),
             [self._ledger.checkpoint(run, entry.number)],
-            run.plan.participation.deadline_minutes,
+            plan.participation.deadline_minutes,
         )
         entry = entry.replace(
             validation=answers,
             absent=entry.absent | absent,
             seconds=entry.seconds + time.monotonic() - started,
         )
-        for site in entry.updates:
+        for site in entry.sites:
             log.info("  %s: %s", site, entry.summary(site))
         self._tracker.log_round(run, entry)
         return self._ledger.save(run.with_round(entry))
 
-    def _register(self, run: Run) -> Run:
-        best = run.best_round
-        if not best.scores:
-            log.warning("No site reported a validation figure, so the last round is taken.")
-        model = self._ledger.checkpoint(run, best.number)
-        trained_at = {site for entry in run.rounds[: best.number] for site in entry.updates}
-        card = ModelCard(
-            name=run.plan.name,
-            version=self._tracker.register(run),
-            spec=model.spec,
-            evaluation=run.plan.evaluation,
-            lineage=Lineage(
-                run=run.number,
-                round=best.number,
-                plan_sha256=run.plan.digest(),
-                base=Path(run.plan.model.base).name,
-                base_sha256=run.base.weights_sha256,
-                training_sites=tuple(sorted(trained_at.union(run.base_training_sites))),
-            ),
-        )
-        folder = self._registry.folder(card.name, card.version)
-        write_bundle(folder, card, model)
-        self._tracker.log_bundle(run, folder)
-        return self._ledger.save(run.replace(version=card.version))
 
-    def _sites_and_quorum(self, plan: Plan) -> tuple[list[str], int]:
-        """Invited sites count before they enrol, so that a run cannot leave one out unnoticed."""
-        sites = list(self._roster.members("train"))
-        quorum = plan.participation.quorum or max(len(sites), 1)
-        if len(sites) < quorum:
-            raise PlanError(
-                f"The run needs {quorum} or more training sites, and the hub has {len(sites)}. "
-                "Add them with `server invite NAME --role train`."
-            )
-        return sites, quorum
+def _training_task(run: Run) -> Train:
+    plan = run.plan
+    return Train(
+        run=run.uid,
+        round=len(run.rounds) + 1,
+        seed=plan.seed,
+        training=plan.training,
+        mining=plan.mining,
+        cohort=plan.cohort,
+        rate_scale=rate_scale(plan.training, run.rounds),
+        proximal_mu=plan.aggregation.proximal_mu if plan.aggregation.method == "fedprox" else 0,
+    )
+
+
+def _require_subgroup(plan: Plan, can_mine: Collection[bool]) -> None:
+    if plan.mining.enabled and plan.mining.subgroup and not any(can_mine):
+        wanted = " and ".join(f"{name} = {value!r}" for name, value in plan.mining.subgroup.items())
+        raise PlanError(
+            f"No site has enough training patients with {wanted}, so nothing would be mined. "
+            "Compare mining.subgroup with the columns and words in the sites' manifests."
+        )
 
 
 def _emptied(folder: Path) -> Path:

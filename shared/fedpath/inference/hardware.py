@@ -1,13 +1,15 @@
 """Where and at what precision a network runs."""
 
+import os
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
 from fedpath.errors import StateError
-from fedpath.plan.recipe import Normalisation
+from fedpath.plan.recipe import NetworkSpec
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Hardware:
         if ("cuda:0" if device == "cuda" else device) not in present:
             raise StateError(f"Device {device!r} is not present. Use auto, {', '.join(present)}.")
         chosen = torch.device(device)
+        if chosen.type == "cuda":
+            _prefer_repeatable_kernels()
         return cls(chosen, _native_half_type(chosen) if mixed_precision else torch.float32)
 
     def try_out(self) -> None:
@@ -42,14 +46,26 @@ class Hardware:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def inputs(self, images: Tensor, normalisation: Normalisation) -> Tensor:
+    def inputs(self, images: Tensor, spec: NetworkSpec) -> Tensor:
         """From batch x height x width x RGB bytes, which is already the channels-last layout."""
-        mean, std = torch.tensor([normalisation.mean, normalisation.std], device=self.device) * 255
+        levels = [spec.normalisation.mean, spec.normalisation.std]
+        mean, std = torch.tensor(levels, device=self.device) * 255
         pixels = images.to(self.device, non_blocking=True).float()
-        return pixels.sub_(mean).div_(std).permute(0, 3, 1, 2)
+        pixels = pixels.sub_(mean).div_(std).permute(0, 3, 1, 2)
+        if (side := spec.recipe.input_px) is None:
+            return pixels
+        resized: Tensor = interpolate(pixels, side, mode="bilinear", antialias=True)
+        return resized
 
     def __str__(self) -> str:
         return f"{self.device}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def _prefer_repeatable_kernels() -> None:
+    """PyTorch warns of any operation that has no such kernel."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
 def _native_half_type(device: torch.device) -> torch.dtype:

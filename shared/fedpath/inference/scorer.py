@@ -10,6 +10,7 @@ from torch import Tensor
 from fedpath.arrays import Floats, Pixels
 from fedpath.bundle import Model
 from fedpath.errors import BundleError
+from fedpath.inference.features import FeatureCache, FrozenBackbone
 from fedpath.inference.hardware import Hardware
 from fedpath.models.building import Tensors, load_network, parse_weights
 from fedpath.models.unpadded import UnpaddedNetwork
@@ -25,16 +26,20 @@ class Scorer:
         tensors: Tensors,
         hardware: Hardware,
         tissue_model: Self | None = None,
+        features: FeatureCache | None = None,
     ) -> None:
         self.spec, self.tissue_model = spec, tissue_model
-        self.batch_size = max(1, _BATCH_PIXELS[hardware.device.type] // spec.recipe.tile_px**2)
+        self.batch_size = max(1, _BATCH_PIXELS[hardware.device.type] // spec.recipe.network_px**2)
         self._hardware = hardware
         self._network = hardware.place(load_network(spec, tensors)).eval()
+        self._backbone = (
+            FrozenBackbone(self._network, spec, hardware, features) if spec.trained else None
+        )
 
     @classmethod
-    def load(cls, model: Model, hardware: Hardware) -> Self:
+    def load(cls, model: Model, hardware: Hardware, features: FeatureCache | None = None) -> Self:
         own, _ = parse_weights(model.weights)
-        return cls(model.spec, own, hardware, cls.load_tissue_model(model, hardware))
+        return cls(model.spec, own, hardware, cls.load_tissue_model(model, hardware), features)
 
     @classmethod
     def load_tissue_model(cls, model: Model, hardware: Hardware) -> Self | None:
@@ -48,7 +53,19 @@ class Scorer:
     @torch.inference_mode()
     def tiles(self, tiles: Pixels) -> Floats:
         """One logit for each tile of a batch."""
+        while True:
+            try:
+                starts = range(0, len(tiles), self.batch_size)
+                return np.concatenate([self._batch(tiles[i : i + self.batch_size]) for i in starts])
+            except torch.OutOfMemoryError:
+                if self.batch_size == 1:
+                    raise
+                self.batch_size //= 2
+
+    def _batch(self, tiles: Pixels) -> Floats:
         with self._hardware.autocast():
+            if self._backbone:
+                return _margins(self._backbone.head(self._backbone.features(_tensor(tiles))))
             return _margins(self._network(self._inputs(tiles)))
 
     @torch.inference_mode()
@@ -62,8 +79,11 @@ class Scorer:
         return logits
 
     def _inputs(self, images: Pixels) -> Tensor:
-        batch = torch.from_numpy(np.ascontiguousarray(images))
-        return self._hardware.inputs(batch, self.spec.normalisation)
+        return self._hardware.inputs(_tensor(images), self.spec)
+
+
+def _tensor(images: Pixels) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(images))
 
 
 def _margins(logits: Tensor) -> Floats:

@@ -46,6 +46,14 @@ class Update(Record):
     """None if it was not finite."""
     mined_regions: NonNegativeInt
     set_aside: NonNegativeInt
+    can_mine: bool = True
+    """Whether it has enough patients in the subgroup that the plan mines."""
+
+
+class Request(Record):
+    """The site does not hold a model's frozen part, and wants the task again with it."""
+
+    kind: Literal["request"] = "request"
 
 
 class Assessment(Record):
@@ -77,7 +85,7 @@ class Readiness(Record):
     gpu: bool
 
 
-Result = Refusal | Update | Assessment | Readiness
+Result = Refusal | Request | Update | Assessment | Readiness
 
 
 class Reply(Record):

@@ -8,9 +8,10 @@ from pydantic import Field
 
 from fedpath.messages.enrolment import SiteName
 from fedpath.messages.signing import Signed
-from fedpath.plan.recipe import Architecture, ModelSpec, Recipe
-from fedpath.plan.schema import Evaluation, Mining, Training
-from fedpath.records import Record
+from fedpath.plan.recipe import Architecture, Arguments, ModelSpec, Recipe
+from fedpath.plan.schema import Evaluation
+from fedpath.plan.training import CohortChoice, Mining, Training
+from fedpath.records import Record, Sha256
 
 
 class Train(Record):
@@ -20,6 +21,10 @@ class Train(Record):
     seed: int = Field(ge=0)
     training: Training
     mining: Mining
+    cohort: CohortChoice = CohortChoice()
+    rate_scale: float = Field(1, ge=0, le=1)
+    """What the plateau schedule has left of the learning rate."""
+    proximal_mu: float = Field(0, ge=0)
 
 
 class Validate(Record):
@@ -27,6 +32,7 @@ class Validate(Record):
 
     kind: Literal["validate"] = "validate"
     evaluation: Evaluation
+    cohort: CohortChoice = CohortChoice()
 
 
 class Compare(Record):
@@ -41,6 +47,7 @@ class Survey(Record):
 
     kind: Literal["survey"] = "survey"
     architecture: Architecture
+    arguments: Arguments = Field(default_factory=dict)
     recipe: Recipe
     slide_labels: bool
 
@@ -52,6 +59,8 @@ class Task(Record):
     site: SiteName
     work: Work = Field(discriminator="kind")
     models: tuple[ModelSpec, ...] = Field(max_length=3)
+    frozen: tuple[Sha256 | None, ...] = Field((), max_length=3)
+    """For each model, the hash of its frozen part, which is sent only if the site asks for it."""
 
 
 @dataclass(frozen=True)

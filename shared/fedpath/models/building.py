@@ -1,20 +1,29 @@
 """The one way to build a network, and to move its weights to and from safetensors."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from fedpath.errors import BundleError, PlanError
+from fedpath.models.blocks import cut
 from fedpath.models.unpadded import densenet_valid, patch_cnn, tissue_cnn
-from fedpath.plan.recipe import TISSUE_PREFIX, NetworkSpec, Normalisation
+from fedpath.plan.recipe import TISSUE_PREFIX, Arguments, NetworkSpec, Normalisation
 
 _UNPADDED = {"densenet-valid": densenet_valid, "patch-cnn": patch_cnn, "tissue-cnn": tissue_cnn}
 
 
-def build_network(architecture: str, tile_px: int, *, download: bool = False) -> nn.Module:
-    """Randomly initialised, unless `download` fetches timm's pretrained weights."""
+def build_network(
+    architecture: str,
+    side_px: int,
+    arguments: Arguments | None = None,
+    *,
+    download: bool = False,
+    published: Mapping[str, Any] | None = None,
+) -> nn.Module:
+    """Random, unless `download` fetches timm's weights, or those that `published` describes."""
     if architecture in _UNPADDED:
         return _UNPADDED[architecture]()
 
@@ -27,11 +36,13 @@ def build_network(architecture: str, tile_px: int, *, download: bool = False) ->
         )
     try:
         defaults = timm.get_pretrained_cfg(architecture)
-        size = {"img_size": tile_px} if defaults and defaults.fixed_input_size else {}
-        return timm.create_model(architecture, download, num_classes=2, **size)  # type: ignore[arg-type]
+        options: dict[str, Any] = {"num_classes": 2, "pretrained_cfg": published}
+        options |= {"img_size": side_px} if defaults and defaults.fixed_input_size else {}
+        options |= (arguments or {}).items()
+        return timm.create_model(architecture, download, **options)
     except Exception as cause:  # timm and the hub's client raise many unrelated kinds
         raise PlanError(
-            f"timm cannot provide {architecture} for {tile_px} px tiles: {cause}\nCheck the name. "
+            f"timm cannot provide {architecture} for {side_px} px tiles: {cause}\nCheck the name. "
             "Without access to the model hub, set model.base to a safetensors file."
         ) from None
 
@@ -44,9 +55,9 @@ def expected_normalisation(network: nn.Module) -> Normalisation:
 Tensors = Mapping[str, Tensor]
 
 
-def weights_of(network: nn.Module, tissue_model: Tensors | None = None) -> bytes:
+def weights_of(tensors: Tensors, tissue_model: Tensors | None = None) -> bytes:
     tissue = {TISSUE_PREFIX + name: tensor for name, tensor in (tissue_model or {}).items()}
-    state = {**network.state_dict(), **tissue}.items()
+    state = {**tensors, **tissue}.items()
     return safetensors.torch.save({name: t.cpu().contiguous().clone() for name, t in state})
 
 
@@ -61,7 +72,8 @@ def parse_weights(weights: bytes) -> tuple[Tensors, Tensors]:
 
 
 def load_network(spec: NetworkSpec, tensors: Tensors) -> nn.Module:
-    network = build_network(spec.architecture, spec.recipe.tile_px)
+    network = build_network(spec.architecture, spec.recipe.network_px, spec.arguments)
+    cut(network, spec.blocks)
     try:
         network.load_state_dict(tensors)
     except RuntimeError as cause:

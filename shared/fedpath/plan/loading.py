@@ -27,7 +27,11 @@ def plan_file(source: str) -> Path:
 
 def load_plan(source: str) -> Plan:
     path = plan_file(source)
-    plan = read_toml(Plan, path, PlanError)
+    return with_files(read_toml(Plan, path, PlanError), path)
+
+
+def with_files(plan: Plan, path: Path) -> Plan:
+    """Finds the files that a plan names, relative to the file that it came from."""
     if plan.recipe.tissue_model:
         bundle = (path.parent / plan.recipe.tissue_model).resolve()
         read_card(bundle)

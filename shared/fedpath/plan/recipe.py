@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from fedpath.records import Record, Sha256
 
@@ -16,6 +16,25 @@ TISSUE_PREFIX = "tissue_model/"
 
 # The pattern shuts out timm's `hf-hub:` and `local-dir:` sources, which a site must not open.
 Architecture = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$")]
+
+# A closed list, because other arguments of timm's open files or the network.
+ArgumentName = Literal[
+    "act_layer",
+    "class_token",
+    "depth",
+    "dynamic_img_size",
+    "embed_dim",
+    "fc_norm",
+    "global_pool",
+    "init_values",
+    "mlp_ratio",
+    "no_embed_class",
+    "num_heads",
+    "patch_size",
+    "qkv_bias",
+    "reg_tokens",
+]
+Arguments = dict[ArgumentName, bool | int | float | Annotated[str, Field(pattern=r"^\w{0,32}$")]]
 
 
 class Clahe(Record):
@@ -31,6 +50,8 @@ class Recipe(Record):
     tile_px: int = Field(ge=16, le=2048)
     stride_px: int = Field(ge=1)
     """Distance between heatmap cells."""
+    input_px: int | None = Field(None, ge=16, le=2048)
+    """The side to which a tile is resized for the network; by default it is not."""
     clahe: Clahe | None = None
     colour_profile: ColourProfile = "ignore"
     """What to do with an embedded ICC profile: nothing, or convert the pixels to sRGB."""
@@ -41,6 +62,16 @@ class Recipe(Record):
     def metrics(self) -> tuple[MetricName, ...]:
         """Those by which such a model is judged."""
         return ("auc", "froc") if self.modality == "slide" else ("auc",)
+
+    @property
+    def network_px(self) -> int:
+        return self.input_px or self.tile_px
+
+    @field_validator("clahe", mode="before")
+    @classmethod
+    def _switched(cls, value: object) -> object:
+        """TOML has no null, with which a variant could switch it off."""
+        return ({} if value else None) if isinstance(value, bool) else value
 
     @model_validator(mode="after")
     def _covers_the_slide(self) -> Self:
@@ -70,6 +101,11 @@ class Thresholds(Record):
 
 class NetworkSpec(Record):
     architecture: Architecture
+    arguments: Arguments = Field(default_factory=dict)
+    blocks: int | None = Field(None, ge=1)
+    """The network is cut after this many."""
+    trained: tuple[str, ...] = ()
+    """The modules that train, where the others are frozen."""
     recipe: Recipe
     normalisation: Normalisation
     thresholds: Thresholds
@@ -87,10 +123,16 @@ class ModelSpec(NetworkSpec):
     tissue_model: NetworkSpec | None = None
     """Its tensors lie in the same file, under `TISSUE_PREFIX`, and are never trained."""
 
+    def is_frozen(self, tensor: str) -> bool:
+        trains = not self.trained or tensor.startswith(tuple(f"{name}." for name in self.trained))
+        return tensor.startswith(TISSUE_PREFIX) or not trains
+
 
 def check_geometry(architecture: str, recipe: Recipe) -> None:
     if architecture in UNPADDED_GEOMETRY:
         tile_px, stride_px = UNPADDED_GEOMETRY[architecture]
+        if recipe.input_px:
+            raise ValueError(f"{architecture} takes tiles as they are; remove recipe.input_px")
         if recipe.tile_px != tile_px or recipe.stride_px % stride_px:
             raise ValueError(
                 f"{architecture} needs recipe.tile_px = {tile_px} and a recipe.stride_px that is "

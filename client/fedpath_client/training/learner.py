@@ -1,0 +1,110 @@
+"""A network and its optimiser: one step for each batch, in as many pieces as memory needs."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedpath.bundle import Model
+from fedpath.errors import StateError
+from fedpath.inference.features import FeatureCache, FrozenBackbone
+from fedpath.inference.hardware import Hardware
+from fedpath.messages.tasks import Train
+from fedpath.models.building import load_network, parse_weights, weights_of
+from fedpath.plan.training import Training
+from fedpath.terminal import log
+
+SMALLEST_BATCH = 2
+"""Batch normalisation needs two."""
+
+
+class Learner:
+    def __init__(
+        self, model: Model, work: Train, hardware: Hardware, features: FeatureCache | None = None
+    ) -> None:
+        spec, training = model.spec, work.training
+        self._spec, self._hardware, self._mu = spec, hardware, work.proximal_mu
+        self.network = network = hardware.place(load_network(spec, parse_weights(model.weights)[0]))
+        for name, module in network.named_modules():
+            is_settled = isinstance(module, _BatchNorm) and training.freezes_statistics(work.round)
+            module.training = not (is_settled or spec.is_frozen(f"{name}."))
+        for name, parameter in network.named_parameters():
+            parameter.requires_grad = not spec.is_frozen(name)
+        self._backbone = FrozenBackbone(network, spec, hardware, features) if spec.trained else None
+        self._parameters = [p for p in network.parameters() if p.requires_grad]
+        self._shared = [p.detach().clone() for p in self._parameters] if self._mu else []
+        self._optimiser = _optimiser(self._parameters, training)
+        self._scaler = torch.GradScaler(
+            hardware.device.type, enabled=hardware.dtype == torch.float16
+        )
+        weights = training.class_weights
+        self._class_weights = torch.tensor([weights.normal, weights.tumour]).float()
+        self._class_weights = self._class_weights.to(hardware.device)
+        self.micro_batch = training.batch_size
+
+    def step(self, tiles: Tensor, labels: Tensor, rate: float) -> Tensor:
+        """Returns the batch's mean loss."""
+        while (loss := self._gradients(tiles, labels.to(self._hardware.device))) is None:
+            if self.micro_batch <= SMALLEST_BATCH:
+                raise StateError(
+                    f"{self._hardware.device} has too little free memory for {SMALLEST_BATCH} "
+                    "tiles. Free some, or ask for a smaller network."
+                )
+            self.micro_batch = max(self.micro_batch // 2, SMALLEST_BATCH)
+            log.warning("Out of memory. Going on with %d tiles at a time.", self.micro_batch)
+        if self._mu:
+            self._scaler.unscale_(self._optimiser)
+            for parameter, shared in zip(self._parameters, self._shared, strict=True):
+                if parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach() - shared, alpha=self._mu)
+        self._optimiser.param_groups[0]["lr"] = rate
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        return loss
+
+    def trained_weights(self) -> bytes:
+        tensors = self.network.state_dict().items()
+        return weights_of({name: t for name, t in tensors if not self._spec.is_frozen(name)})
+
+    def _gradients(self, tiles: Tensor, labels: Tensor) -> Tensor | None:
+        """None if memory ran out. Leaving this frame frees what the attempt held."""
+        self._optimiser.zero_grad()
+        pieces = min(math.ceil(len(labels) / self.micro_batch), len(labels) // SMALLEST_BATCH)
+        whole = self._class_weights[labels].sum()
+        total = torch.zeros_like(whole)
+        try:
+            for some, truth in zip(
+                tiles.tensor_split(pieces), labels.tensor_split(pieces), strict=True
+            ):
+                logits = self._logits(some).float()
+                loss = cross_entropy(logits, truth, self._class_weights, reduction="sum") / whole
+                self._scaler.scale(loss).backward()
+                total += loss.detach()
+        except torch.OutOfMemoryError:
+            return None
+        return total
+
+    def _logits(self, tiles: Tensor) -> Tensor:
+        with self._hardware.autocast():
+            if self._backbone:
+                return self._backbone.head(self._backbone.features(tiles))
+            logits: Tensor = self.network(self._hardware.inputs(tiles, self._spec))
+        return logits
+
+
+def _optimiser(parameters: Iterable[nn.Parameter], training: Training) -> torch.optim.Optimizer:
+    decay = training.weight_decay
+    match training.optimiser:
+        case "adamw":
+            return torch.optim.AdamW(parameters, weight_decay=decay, fused=True)
+        case "adam":
+            return torch.optim.Adam(parameters, weight_decay=decay, fused=True)
+        case "sgd":
+            return torch.optim.SGD(parameters, momentum=0.9, weight_decay=decay)
+        case "rmsprop":
+            from timm.optim import RMSpropTF  # TensorFlow's, with epsilon inside the root
+
+            return RMSpropTF(list(parameters), alpha=0.9, eps=1.0, momentum=0.9, weight_decay=decay)

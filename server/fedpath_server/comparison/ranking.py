@@ -1,0 +1,115 @@
+"""Ranking arms by their best rounds' validation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from fedpath.records import Record, Stored
+from fedpath.terminal import print_table
+from fedpath_server.comparison.study import Arm, Kind
+from fedpath_server.rounds.ledger import Run
+
+
+class RunResult(Record):
+    run: int
+    seed: int
+    fold: int | None
+    round: int
+    tiles: int
+    """Trained on, over all sites and rounds."""
+    bundle: str
+    score: float | None
+    validation: dict[str, dict[str, float]]
+    """By metric and site."""
+
+
+class ArmResult(Record):
+    name: str
+    kind: Kind
+    score: float | None
+    """The mean over runs, sites and metrics."""
+    metrics: dict[str, float]
+    runs: list[RunResult]
+
+
+class Ranking(Stored):
+    best: str | None
+    """Of the federated arms."""
+    left_out: list[str]
+    """Figures that not every run has, and so none is ranked on."""
+    arms: list[ArmResult]
+
+
+@dataclass(frozen=True)
+class Tried:
+    arm: Arm
+    runs: Mapping[str, Run]
+    """By the folder of its bundle."""
+
+
+def rank(tried: Sequence[Tried]) -> Ranking:
+    """On the figures that all runs of a fold have, so that no arm gains by missing a hard site."""
+    runs = [run for entry in tried for run in entry.runs.values()]
+    shared: dict[int | None, set[tuple[str, str]]] = {}
+    for run in runs:
+        keys = run.best_round.scores.keys()
+        shared.setdefault(run.plan.cohort.fold, set(keys)).intersection_update(keys)
+    results = []
+    for entry in tried:
+        own = [_result(r, folder, shared[r.plan.cohort.fold]) for folder, r in entry.runs.items()]
+        scores = [result.score for result in own if result.score is not None]
+        metrics = {
+            name: fmean(fmean(r.validation[name].values()) for r in own if name in r.validation)
+            for name in sorted({name for result in own for name in result.validation})
+        }
+        score = fmean(scores) if scores else None
+        results.append(
+            ArmResult(
+                name=entry.arm.name, kind=entry.arm.kind, score=score, metrics=metrics, runs=own
+            )
+        )
+    results.sort(key=lambda result: -(result.score or 0))
+    ranked = (r.name for r in results if r.kind == "federated" and r.score is not None)
+    left_out = {
+        f"{metric.upper()} at {site}"
+        for run in runs
+        for site, metric in run.best_round.scores.keys() - shared[run.plan.cohort.fold]
+    }
+    return Ranking(best=next(ranked, None), left_out=sorted(left_out), arms=results)
+
+
+def _result(run: Run, folder: str, shared: set[tuple[str, str]]) -> RunResult:
+    scores = {key: run.best_round.scores[key] for key in sorted(shared)}
+    validation: dict[str, dict[str, float]] = {}
+    for (site, metric), value in scores.items():
+        validation.setdefault(metric, {})[site] = value
+    return RunResult(
+        run=run.number,
+        seed=run.plan.seed,
+        fold=run.plan.cohort.fold,
+        round=run.best_round.number,
+        tiles=sum(update.tiles for entry in run.rounds for update in entry.updates.values()),
+        bundle=folder,
+        score=fmean(scores.values()) if scores else None,
+        validation=validation,
+    )
+
+
+def print_ranking(ranking: Ranking) -> None:
+    if ranking.best is None:
+        print("No site gave validation figures for every run, so nothing can be ranked.")
+        print("`server check PLAN` shows whether each has enough validation patients.")
+        return
+    metrics = list(ranking.arms[0].metrics)
+    rows = []
+    for place, arm in enumerate(ranking.arms, start=1):
+        scores = [run.score for run in arm.runs if run.score is not None]
+        spread = f"{min(scores):.4f} to {max(scores):.4f}" if len(scores) > 1 else "-"
+        figures = [f"{arm.metrics[name]:.4f}" for name in metrics]
+        tiles = round(fmean(run.tiles for run in arm.runs))
+        rows.append((place, arm.name, arm.kind, *figures, len(arm.runs), spread, f"{tiles:,}"))
+    names = [name.upper() for name in metrics]
+    print_table(("", "arm", "kind", *names, "runs", "range of their scores", "tiles"), rows)
+    print("\nMeans over the training sites' validation. No held-out site was asked.")
+    if ranking.left_out:
+        print(f"Left out, since some run lacks it: {', '.join(ranking.left_out)}.")

@@ -1,0 +1,38 @@
+"""Which sites a run asks, and whether its plan fits them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from fedpath.errors import PlanError
+from fedpath.plan.schema import Plan
+from fedpath_server.rounds.averaging import MIN_SITES_TO_TRIM
+
+
+@dataclass(frozen=True)
+class Participants:
+    training: Sequence[str]
+    quorum: int
+
+
+def participants(plan: Plan, sites: Collection[str], only_at: str | None = None) -> Participants:
+    """Invited sites count before they enrol, so that a run cannot leave one out unnoticed."""
+    if only_at:
+        return Participants([only_at], 1)
+    quorum = plan.participation.quorum or max(len(sites), 1)
+    if len(sites) < quorum:
+        raise PlanError(
+            f"The run needs {quorum} or more training sites, and the hub has {len(sites)}. "
+            "Add them with `server invite NAME --role train`."
+        )
+    if plan.aggregation.method == "trimmed-mean" and quorum < MIN_SITES_TO_TRIM:
+        raise PlanError(
+            f"A trimmed mean needs {MIN_SITES_TO_TRIM} updates in each round, and this run could "
+            f"go on with {quorum}. Add sites, raise participation.quorum, or change the method."
+        )
+    weights = plan.aggregation.site_weights
+    if isinstance(weights, dict) and (unweighted := [s for s in sites if s not in weights]):
+        raise PlanError(
+            f"aggregation.site_weights names {', '.join(weights) or 'no site'}, and not "
+            f"{', '.join(unweighted)}. Give every training site a weight."
+        )
+    return Participants(list(sites), quorum)
