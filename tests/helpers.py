@@ -34,6 +34,23 @@ CPU = Hardware.choose("cpu", mixed_precision=False)
 SLIDES = Recipe(modality="slide", mpp=2.0, tile_px=96, stride_px=16)
 PATCHES = SLIDES.replace(modality="patch")
 PINK, YELLOW = (230, 150, 200), (250, 250, 40)
+PLAN = """
+name = "spots"
+[model]
+architecture = "patch-cnn"
+base = "random"
+[recipe]
+modality = "patch"
+mpp = 2.0
+tile_px = 96
+stride_px = 16
+[training]
+rounds = 3
+tiles_per_case = 12
+batch_size = 16
+[evaluation]
+bootstrap_samples = 500
+"""
 
 
 def texture(height, width, seed=0):

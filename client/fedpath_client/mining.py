@@ -45,7 +45,8 @@ class HardNegatives(Stored):
 def mining_model(model: Model, mining: Mining) -> Model:
     """The same weights, read with the thresholds that the plan sets for mining."""
     own = mining.model_dump(include={"probability", "min_diameter_um"}, exclude_none=True)
-    return Model(model.spec.replace(thresholds=model.spec.thresholds.replace(**own)), model.weights)
+    thresholds = model.spec.thresholds.replace(**own, faint_probability=None)
+    return Model(model.spec.replace(thresholds=thresholds), model.weights)
 
 
 def mine(

@@ -66,10 +66,10 @@ def test_fedprox_adds_the_gradient_of_its_penalty():
 
 @pytest.mark.parametrize(
     ("batch_norm", "round_number", "moves"),
-    [("average", 4, True), ("settle", 2, True), ("settle", 3, False), ("frozen", 1, False)],
+    [("average", 10, True), ("settle", 8, True), ("settle", 9, False), ("frozen", 1, False)],
 )
 def test_batch_statistics_move_only_when_the_plan_says(batch_norm, round_number, moves):
-    work = work_of(SGD.replace(rounds=4, batch_norm=batch_norm), round_number)
+    work = work_of(SGD.replace(rounds=10, batch_norm=batch_norm), round_number)
     tensors = trained(Learner(WITH_STATISTICS, work, CPU))
     statistics = {name: t for name, t in tensors.items() if "running" in name or "tracked" in name}
     assert (distance(statistics, WITH_STATISTICS) > 0) == moves

@@ -5,25 +5,7 @@ import subprocess
 import psutil
 import pytest
 
-from helpers import command
-
-PLAN = """
-name = "spots"
-[model]
-architecture = "patch-cnn"
-base = "random"
-[recipe]
-modality = "patch"
-mpp = 2.0
-tile_px = 96
-stride_px = 16
-[training]
-rounds = 3
-tiles_per_case = 12
-batch_size = 16
-[evaluation]
-bootstrap_samples = 500
-"""
+from helpers import PLAN, command
 
 
 class Terminals:

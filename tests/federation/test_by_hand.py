@@ -16,11 +16,12 @@ from mlflow import MlflowClient
 
 from fedpath.bundle import read_bundle
 from fedpath.messages.signing import create_key, public_pem
+from fedpath.models.parts import split_weights
 from fedpath_client.checking.machine import check_hub
 from fedpath_client.site import Site
 from fedpath_server.hub.federation import online_keys
 from fedpath_server.hub.state import Hub, free_ports
-from helpers import run, run_json, wait_for, write_patch_site
+from helpers import PATCHES, random_model, run, run_json, wait_for, write_patch_site
 
 pytestmark = pytest.mark.federation
 
@@ -234,6 +235,67 @@ def test_killing_a_site_the_hub_and_the_coordinator_changes_no_weight(promoted):
     assert "after round 2" in resumed.stderr
     version = json.loads(resumed.stdout)["version"]
     assert version > 1 and promoted.weights(version) == promoted.weights(1)
+
+
+RETRAINING = """
+name = "older"
+[model]
+architecture = "test_resnet"
+base = "champion"
+trained_blocks = 2
+[recipe]
+modality = "patch"
+mpp = 2.0
+tile_px = 96
+stride_px = 16
+[training]
+rounds = 9
+tiles_per_case = 4
+batch_size = 16
+learning_rate = 0.01
+schedule = "plateau"
+plateau_patience = 1
+stopping_patience = 2
+[mining]
+first_round = 1
+[aggregation]
+method = "momentum"
+site_weights = { a = 1, "St Olav" = 3 }
+[evaluation]
+bootstrap_samples = 500
+"""
+
+
+def test_an_imported_model_is_retrained_in_part_and_is_the_incumbent(promoted):
+    folder = promoted.folder
+    (folder / "older.toml").write_text(RETRAINING)
+    (folder / "older.safetensors").write_bytes(random_model(PATCHES, "test_resnet").weights)
+    importing = "import", "older.safetensors", "--plan", "older.toml", "--trained-at", "far away"
+    assert promoted.server(*importing, "b")["training_sites"] == ["b", "far away"]
+
+    said = run("server", "run", "older.toml", "--dir", "hub", cwd=folder).stderr
+    assert said.count("the frozen weights") == 2 and "Stopping early" in said
+    (_, before), (card, after) = (read_bundle(folder / f"hub/models/older/{n}") for n in (1, 2))
+    assert split_weights(before)[0] == split_weights(after)[0] and before != after
+    assert card.lineage.training_sites == ("St Olav", "a", "b", "far away")
+    run_id = promoted.mlflow.get_model_version("older", 2).run_id
+    rates = [point.value for point in promoted.mlflow.get_metric_history(run_id, "learning_rate")]
+    assert len(rates) < 9 and rates[-1] < rates[0] == 0.01
+
+    early = run("client", "pull", "older", cwd=folder / "a", status=1)
+    assert "promoted models: spots" in early.stderr
+    verdict = promoted.server("gate")
+    assert verdict["incumbent_version"] == 1
+    assert verdict["incumbent_sha256"] == before.spec.weights_sha256
+
+
+def test_a_site_that_trained_an_imported_model_cannot_judge_its_descendant(promoted):
+    promoted.server("import", "hub/models/older/2", "--name", "seen", "--trained-at", "H")
+    plan = RETRAINING.replace('"older"', '"seen"').replace("rounds = 9", "rounds = 1")
+    (promoted.folder / "seen.toml").write_text(plan)
+    promoted.server("run", "seen.toml")
+    verdict = promoted.server("promote", status=1)
+    assert verdict["verdict"] == "insufficient" and "it trained this model" in str(verdict)
 
 
 def test_a_quorum_goes_on_without_a_site_but_the_gate_does_not(promoted):

@@ -2,11 +2,14 @@ import csv
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
+from mlflow import MlflowClient
 
 from fedpath.bundle import read_bundle
-from helpers import run, run_json, wait_for, write_patch_site
+from fedpath.plan.loading import load_plan
+from helpers import PLAN, run, run_json, wait_for, write_patch_site
 
 pytestmark = pytest.mark.federation
 
@@ -58,3 +61,26 @@ def test_a_damaged_slide_is_counted_at_the_hub_and_named_only_at_its_site(hospit
     assert "cases set aside 1" in run("server", "status", cwd=tmp_path / "out/hub").stdout
     files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert [path.name for path in files if b"SECRET" in path.read_bytes()] == ["site-a.log"]
+
+
+def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_path):
+    for seed, name in enumerate("ab"):
+        write_patch_site(tmp_path / name, ["train"] * (10 + 6 * seed) + ["val"] * 10, seed)
+    (tmp_path / "plan.toml").write_text(PLAN.replace("rounds = 3", "rounds = 1"))
+    variant = "[idle]\ntraining.learning_rate = 1e-9\ncohort.train_share = 0.6\n"
+    (tmp_path / "variants.toml").write_text(variant + 'aggregation.method = "fedprox"')
+    compare = shlex.split("server compare plan.toml --variants variants.toml --train a b --out out")
+    ranking = run_json(*compare, cwd=tmp_path)
+    runs = {arm["name"]: arm["runs"][0] for arm in ranking["arms"]}
+    tiles = {name: result["tiles"] / 12 for name, result in runs.items()}
+    assert tiles == {"as planned": 26, "pooled": 26, "only a": 10, "only b": 16, "idle": 16}
+    assert all(list(result["validation"]["auc"]) == ["a", "b"] for result in runs.values())
+    assert read_bundle(Path(runs["only b"]["bundle"]))[0].lineage.training_sites == ("b",)
+    assert (runs["idle"]["score"] < runs["as planned"]["score"]) and ranking["best"] == "as planned"
+    assert load_plan(f"{ranking['folder']}/best.toml") == load_plan(str(tmp_path / "plan.toml"))
+
+    assert not (tmp_path / "out/hub/models").exists()
+    mlflow = MlflowClient(f"sqlite:///{tmp_path}/out/hub/mlflow.db")
+    logged = mlflow.search_runs([mlflow.get_experiment_by_name("spots").experiment_id])
+    (parent,) = [r.info.run_id for r in logged if "mlflow.parentRunId" not in r.data.tags]
+    assert [r.data.tags.get("mlflow.parentRunId") for r in logged].count(parent) == 5

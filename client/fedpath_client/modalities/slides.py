@@ -20,7 +20,7 @@ from fedpath.imaging.tissue import Tissue, find_tissue
 from fedpath.imaging.view import SlideView
 from fedpath.inference.detections import find_detections
 from fedpath.inference.heatmap import make_heatmap
-from fedpath.inference.scorer import Scorer
+from fedpath.inference.scorer import Scorer, threshold_logit
 from fedpath.inference.screen import Screen
 from fedpath.plan.recipe import Recipe
 from fedpath_client.cohort.case import Case, SetAside
@@ -101,14 +101,15 @@ class Slides:
             heatmap = make_heatmap(slide, find_tissue(slide, self.cache), scorer)
         if heatmap.doubt:
             raise heatmap.doubt
-        detections = find_detections(heatmap, scorer.spec.thresholds)
+        thresholds = scorer.spec.thresholds
+        detections = find_detections(heatmap, thresholds)
         table = np.array([(d.logit, d.x, d.y) for d in detections]).reshape(-1, 3)
         false_regions = [
             detection.outline
             for detection in detections
             if case.fully_outlined and not detection.outline.intersects(tumour)
         ]
-        outcome = slide_outcome(case, tumour, heatmap.mpp, table)
+        outcome = slide_outcome(case, tumour, heatmap.mpp, table, threshold_logit(thresholds))
         return Finding(case, outcome, heatmap.tiles, false_regions)
 
 

@@ -58,10 +58,11 @@ def _predict_slide(case: Case, scorer: Scorer, results: ResultFolder) -> Predict
     with Slide(case.path, case.mpp) as slide:
         tissue = find_tissue(slide, picture_px=OVERLAY_SIDE_PX[0])
         heatmap = make_heatmap(slide, tissue, scorer)
-    detections = find_detections(heatmap, scorer.spec.thresholds)
+    regions = find_detections(heatmap, scorer.spec.thresholds)
+    detections = [region for region in regions if not region.faint]
     stem = results.stem_for(case.path)
-    write_slide_files(results.folder / stem, slide, tissue, heatmap, detections)
-    peak = max((detection.logit for detection in detections), default=float("-inf"))
+    write_slide_files(results.folder / stem, slide, tissue, heatmap, regions)
+    peak = max((region.logit for region in regions), default=float("-inf"))
     largest_um = max((detection.diameter_um for detection in detections), default=0)
     unanalysed = int(heatmap.unanalysed.sum())
     prediction = _called(case, peak, bool(detections)).replace(

@@ -28,13 +28,15 @@ _OUTLINE_RGB = (0, 110, 40)
 
 
 def write_slide_files(
-    stem: Path, slide: Slide, tissue: Tissue, heatmap: Heatmap, detections: Sequence[Detection]
+    stem: Path, slide: Slide, tissue: Tissue, heatmap: Heatmap, regions: Sequence[Detection]
 ) -> None:
-    chances = [float(probability(detection.logit)) for detection in detections]
-    rows = [f"{p!r},{d.x:.0f},{d.y:.0f}\n" for p, d in zip(chances, detections, strict=True)]
+    """Only the table has the faint regions, which are for scoring and not for viewing."""
+    chances = [float(probability(region.logit)) for region in regions]
+    rows = [f"{p!r},{d.x:.0f},{d.y:.0f}\n" for p, d in zip(chances, regions, strict=True)]
+    detections = [region for region in regions if not region.faint]
     areas = [
         (f"Detection {rank}: {chance:.3f}, {found.diameter_um / 1000:.2f} mm", found.outline)
-        for rank, (chance, found) in enumerate(zip(chances, detections, strict=True), start=1)
+        for rank, (chance, found) in enumerate(zip(chances, detections, strict=False), start=1)
     ]
     contents = (
         "".join(["probability,x,y\n", *rows]).encode(),

@@ -1,6 +1,7 @@
 """From a heatmap to detections: connected regions above a threshold, less the smallest."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -9,40 +10,60 @@ from shapely.geometry.base import BaseGeometry
 
 from fedpath.imaging.geometry import outline_of_cells
 from fedpath.inference.heatmap import Heatmap
-from fedpath.inference.scorer import threshold_logit
+from fedpath.inference.scorer import logit_of, threshold_logit
 from fedpath.plan.recipe import Thresholds
+
+
+_FAINT_STEP = 0.25
+"""Between the levels, in logits, at which faint regions are sought."""
 
 
 @dataclass(frozen=True)
 class Detection:
-    """A region, placed and scored by its peak."""
+    """A region, placed and scored by its peak. A faint one scores the level where it formed."""
 
     logit: float
     x: float
     y: float
     diameter_um: float
     outline: BaseGeometry
+    faint: bool = False
 
 
 def find_detections(heatmap: Heatmap, thresholds: Thresholds) -> list[Detection]:
-    """Highest first."""
-    above = (heatmap.logits >= threshold_logit(thresholds)).view(np.uint8)
+    """Highest first, so the faint ones come last."""
+    level, smallest_um = threshold_logit(thresholds), thresholds.min_diameter_um
+    found = sorted(_regions(heatmap, level, smallest_um, []), key=lambda region: -region.logit)
+    floor = logit_of(thresholds.faint_probability or thresholds.probability)
+    while (level := level - _FAINT_STEP) >= floor:
+        new = _regions(heatmap, level, smallest_um, found)
+        found += [replace(region, logit=level, faint=True) for region in new]
+    return found
+
+
+def _regions(
+    heatmap: Heatmap, level: float, smallest_um: float, known: Sequence[Detection]
+) -> list[Detection]:
+    """Those at or above a level that are large enough, and hold no known detection."""
+    above = (heatmap.logits >= level).view(np.uint8)
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(above, connectivity=8)
-    diagonals_um = np.hypot(boxes[1:, 2], boxes[1:, 3]) * heatmap.cell_px * heatmap.mpp
-    detections = []
     # No region is wider than its box's diagonal, which spares outlining the many specks.
-    for label in np.flatnonzero(diagonals_um >= thresholds.min_diameter_um) + 1:
+    wanted = np.hypot(boxes[:, 2], boxes[:, 3]) * heatmap.cell_px * heatmap.mpp >= smallest_um
+    taken = [labels[int(d.y / heatmap.cell_px), int(d.x / heatmap.cell_px)] for d in known]
+    wanted[[0, *taken]] = False
+    regions = []
+    for label in np.flatnonzero(wanted):
         left, top, width, height, _ = map(int, boxes[label])
         box = np.s_[top : top + height, left : left + width]
         cells = labels[box] == label
         outline = outline_of_cells(cells, heatmap.cell_px, (left, top))
         diameter_um = _longest_span(outline) * heatmap.mpp
-        if diameter_um >= thresholds.min_diameter_um:
+        if diameter_um >= smallest_um:
             logits = np.where(cells, heatmap.logits[box], -np.inf)
             row, column = divmod(int(logits.argmax()), width)
             x, y = ((at + 0.5) * heatmap.cell_px for at in (left + column, top + row))
-            detections.append(Detection(float(logits.max()), x, y, diameter_um, outline))
-    return sorted(detections, key=lambda detection: -detection.logit)
+            regions.append(Detection(float(logits.max()), x, y, diameter_um, outline))
+    return regions
 
 
 def _longest_span(outline: BaseGeometry) -> float:

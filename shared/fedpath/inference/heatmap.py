@@ -73,7 +73,7 @@ def make_heatmap(slide: Slide, tissue: Tissue, scorer: Scorer) -> Heatmap:
                 yield rows.start + row, columns.start + column, equalised(tile, tile_clahe)
 
     with progress(slide.path.name, int(wanted.sum())) as advance:
-        if scorer.is_unpadded and not tile_clahe:
+        if scorer.runs_on_regions and not tile_clahe:
             for rows, columns, region in regions():
                 np.copyto(logits[rows, columns], scorer.region(region), where=wanted[rows, columns])
                 advance(int(wanted[rows, columns].sum()))

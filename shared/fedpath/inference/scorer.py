@@ -17,6 +17,8 @@ from fedpath.models.unpadded import UnpaddedNetwork
 from fedpath.plan.recipe import UNPADDED_GEOMETRY, NetworkSpec, Thresholds
 
 _BATCH_PIXELS = {"cpu": 128 * 96 * 96, "cuda": 256 * 224 * 224}
+_VIEWS = ((0, 0), (0, 2), (1, 1), (1, 3), (0, 1), (0, 3), (1, 0), (1, 2))
+"""Whether mirrored, and the quarter turns."""
 
 
 class Scorer:
@@ -47,8 +49,8 @@ class Scorer:
         return cls(spec, parse_weights(model.weights)[1], hardware) if spec else None
 
     @property
-    def is_unpadded(self) -> bool:
-        return isinstance(self._network, UnpaddedNetwork)
+    def runs_on_regions(self) -> bool:
+        return isinstance(self._network, UnpaddedNetwork) and self.spec.recipe.views == 1
 
     @torch.inference_mode()
     def tiles(self, tiles: Pixels) -> Floats:
@@ -63,6 +65,13 @@ class Scorer:
                 self.batch_size //= 2
 
     def _batch(self, tiles: Pixels) -> Floats:
+        views = (
+            np.rot90(tiles[:, ::-1] if mirrored else tiles, turns, (1, 2))
+            for mirrored, turns in _VIEWS[: self.spec.recipe.views]
+        )
+        return np.asarray(np.mean([self._view(view) for view in views], axis=0))
+
+    def _view(self, tiles: Pixels) -> Floats:
         with self._hardware.autocast():
             if self._backbone:
                 return _margins(self._backbone.head(self._backbone.features(_tensor(tiles))))
@@ -98,7 +107,11 @@ def _margins(logits: Tensor) -> Floats:
 
 
 def threshold_logit(thresholds: Thresholds) -> float:
-    return math.log(thresholds.probability / (1 - thresholds.probability))
+    return logit_of(thresholds.probability)
+
+
+def logit_of(chance: float) -> float:
+    return math.log(chance / (1 - chance))
 
 
 def probability(logit: float | Floats) -> Floats:

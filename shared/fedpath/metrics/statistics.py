@@ -78,9 +78,11 @@ class Froc:
         self._itcs = _Tally([(MISSED, case) for case, m in matched.items() if m.itc_count])
         self._thresholds = _thresholds(self._hits, self._false, self._itcs)
         self.lesions = len(self._hits.scores)
-        self.false_positives = len(self._false.scores)
+        self.false_positives = sum(
+            int((m.false_scores >= m.called_from).sum()) for m in counted.values()
+        )
         self.counted_slides = len(counted)
-        self.width = len(outcomes) + self.lesions + self.false_positives
+        self.width = len(outcomes) + self.lesions + len(self._false.scores)
 
     def __call__(self, weights: Floats) -> Floats:
         return np.asarray(self.sensitivities(weights).mean(axis=1))

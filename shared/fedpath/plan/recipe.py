@@ -52,6 +52,8 @@ class Recipe(Record):
     """Distance between heatmap cells."""
     input_px: int | None = Field(None, ge=16, le=2048)
     """The side to which a tile is resized for the network; by default it is not."""
+    views: Literal[1, 2, 4, 8] = 1
+    """A tile's score is the mean over this many of its flips and quarter turns."""
     clahe: Clahe | None = None
     colour_profile: ColourProfile = "ignore"
     """What to do with an embedded ICC profile: nothing, or convert the pixels to sRGB."""
@@ -93,10 +95,18 @@ class Normalisation(Record):
 class Thresholds(Record):
     probability: float = Field(0.5, gt=0, lt=1)
     """Heatmap cells, and patches, at or above this are called tumour."""
+    faint_probability: float | None = Field(None, ge=0.001, lt=1)
+    """Regions down to this make no call, but still rank slides and lesions."""
     min_diameter_um: float = Field(200, ge=0)
     """Smaller regions are taken for isolated tumour cells and dropped."""
     max_screened_share: float = Field(0.25, ge=0, le=1)
     """With more of its tissue screened out than this, a slide is not called negative."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.faint_probability and self.faint_probability >= self.probability:
+            raise ValueError("faint_probability must be below probability; lower or remove it")
+        return self
 
 
 class NetworkSpec(Record):

@@ -74,14 +74,14 @@ class Training(Record):
     """After this many validations without a new best, the run ends."""
     validate_every_rounds: int = Field(1, ge=1)
     batch_norm: Literal["average", "settle", "frozen"] = "average"
-    """Whether sites use the shared statistics never, in the run's second half, or always."""
+    """Whether sites use the shared statistics never, in the run's last fifth, or always."""
     augmentation: Augmentation = Augmentation()
 
     def validates(self, round_number: int) -> bool:
         return round_number % self.validate_every_rounds == 0 or round_number == self.rounds
 
     def freezes_statistics(self, round_number: int) -> bool:
-        late = round_number > (self.rounds + 1) // 2
+        late = 5 * (round_number - 1) >= 4 * self.rounds
         return self.batch_norm == "frozen" or (self.batch_norm == "settle" and late)
 
 

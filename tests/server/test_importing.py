@@ -1,0 +1,58 @@
+"""What may be imported. A real import, and the gate after it, are among the federation's tests."""
+
+import pytest
+
+from fedpath.errors import BundleError, PlanError, StateError
+from fedpath.models.building import build_network, parse_weights, weights_of
+from fedpath.plan.loading import load_plan
+from fedpath_server.hub.state import Hub
+from fedpath_server.importing import import_model
+from fedpath_server.registry import Registry
+from fedpath_server.rounds.base_model import base_model
+from helpers import PATCHES, base_of, random_model, save_bundle
+
+PLAN = load_plan("demo").replace(model={"architecture": "test_resnet", "base": "random"})
+
+
+@pytest.fixture
+def hub(tmp_path):
+    return Hub.create(tmp_path / "hub", "localhost:1", 2, None)
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "w.safetensors").write_bytes(random_model(architecture="test_resnet").weights)
+    return tmp_path / "w.safetensors"
+
+
+def test_an_import_names_what_it_lacks(hub, file):
+    with pytest.raises(PlanError, match="Add --plan"):
+        import_model(hub, None, file, None, None, ["a"])
+    with pytest.raises(StateError, match="--trained-at"):
+        import_model(hub, None, file, PLAN, None, [" "])
+    with pytest.raises(StateError, match="use a short name"):
+        import_model(hub, None, file, PLAN, "../up", ["a"])
+    with pytest.raises(BundleError, match="cannot be read"):
+        import_model(hub, None, file.with_name("absent"), PLAN, None, ["a"])
+    assert Registry(hub).cards() == []
+
+
+def test_a_classifier_for_other_classes_may_be_a_base_but_not_an_incumbent(hub, file):
+    network = build_network("test_resnet", 96)
+    network.reset_classifier(1000)
+    file.write_bytes(weights_of(network.state_dict()))
+    base = base_of(PLAN.replace(model=PLAN.model.replace(base=str(file))))
+    assert parse_weights(base.weights)[0]["conv1.weight"].equal(network.conv1.weight)
+    with pytest.raises(PlanError, match=r"fc\.weight"):
+        import_model(hub, None, file, PLAN, None, ["a"])
+
+
+def test_registered_weights_keep_their_training_sites_when_given_as_a_file(hub):
+    registry = Registry(hub)
+    folder = save_bundle(registry.folder("m", 1), random_model(PATCHES, "test_resnet"))
+    card = registry.find("m", 1)
+    registry.update(card.replace(lineage=card.lineage.replace(run=0, training_sites=["west"])))
+    plan = PLAN.replace(model=PLAN.model.replace(base=str(folder / "weights.safetensors")))
+    assert base_model(plan, registry)[1] == ("west",)
+    with pytest.raises(PlanError, match="m is a patch model"):
+        base_model(plan.replace(name="m"), registry)
