@@ -11,9 +11,11 @@ from fedpath.errors import StateError
 from fedpath.files import exclusive, write_atomic
 from fedpath.messages.enrolment import Coordinator, Invitation, Role, SiteName
 from fedpath.messages.signing import PrivateKey, read_key
+from fedpath.plan.training import CohortChoice
 from fedpath.records import Stored, read_toml, toml_string
 from fedpath_client.cohort.case import Case, Split
 from fedpath_client.cohort.manifest import read_manifest
+from fedpath_client.cohort.selection import training_cases
 from fedpath_client.cohort.splits import SplitRecord, assign_splits, with_splits
 
 SETTINGS_FILE = "site.toml"
@@ -50,7 +52,7 @@ class Settings(Stored):
     precision: Literal["mixed", "full"] = "mixed"
     loader_workers: int | None = Field(None, ge=0, le=64)
     pool: tuple[Path, ...] = ()
-    """A simulation's pooled baseline: other sites' folders, whose cases stand in for `manifest`."""
+    """A simulation's pooled baseline: other sites' folders, on whose cases it trains."""
 
     def workers(self, on_gpu: bool) -> int:
         if self.loader_workers is not None:
@@ -115,12 +117,16 @@ class Site:
 
     def cases(self) -> list[Case]:
         """With their splits. Read afresh, so that a corrected manifest needs no restart."""
+        return self.split(read_manifest(self.manifest))
+
+    def training_cases(self, choice: CohortChoice, seed: int) -> list[Case]:
+        """A pool has just those that its sites would train on, so none that they validate on."""
         if not self.settings.pool:
-            return self.split(read_manifest(self.manifest))
+            return training_cases(self.cases(), choice, seed)
         return [
             replace(case, patient=f"{site.name}/{case.patient}")
             for site in (Site.open(self.folder / folder) for folder in self.settings.pool)
-            for case in site.cases()
+            for case in site.training_cases(choice, seed)
         ]
 
     def remembered_splits(self) -> dict[str, Split]:

@@ -1,5 +1,6 @@
 """`server import`: an existing model as the one that the first candidate must match."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from fedpath.bundle import (
     ModelCard,
     read_bundle,
     sha256,
-    write_bundle,
 )
 from fedpath.errors import BundleError, PlanError, StateError
 from fedpath.files import read_bytes
@@ -39,7 +39,8 @@ def import_model(
         card, model = _from_bundle(source)
     else:
         card, model = _from_weights(source, plan, name, registry)
-    sites = sorted({*card.lineage.training_sites, *(site.strip() for site in trained_at)} - {""})
+    named = (site.strip() for site in re.split("[,;]", ",".join(trained_at)))
+    sites = sorted({*card.lineage.training_sites, *named} - {""})
     if not sites:
         raise StateError(
             "Name the sites whose cases trained this model with --trained-at, so that none of "
@@ -57,7 +58,7 @@ def import_model(
             "replace. Import this model under another --name."
         )
     earlier = registry.imported(card.name)
-    if earlier and earlier == card.replace(version=earlier.version):
+    if earlier and (earlier.spec, earlier.lineage) == (card.spec, card.lineage):
         return earlier
     _note_sites(sites, Roster(hub))
 
@@ -65,9 +66,7 @@ def import_model(
     with tracker.running(run_id):
         tags = {"imported": "true", "weights_sha256": card.spec.weights_sha256}
         card = card.replace(version=tracker.add_version(card.name, run_id, tags))
-        folder = registry.folder(card.name, card.version)
-        write_bundle(folder, card, model)
-        tracker.log_bundle(run_id, folder)
+        tracker.log_bundle(run_id, registry.add(card, model))
     return card
 
 

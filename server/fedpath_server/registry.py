@@ -9,10 +9,12 @@ from pathlib import Path
 
 from pydantic import AwareDatetime
 
-from fedpath.bundle import CARD_FILE, Model, ModelCard, read_bundle, read_card
+from fedpath.bundle import CARD_FILE, Model, ModelCard, read_bundle, read_card, write_bundle
 from fedpath.errors import StateError
 from fedpath.records import Record, Stored
 from fedpath_server.hub.state import Hub
+
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 class Promotion(Record):
@@ -35,7 +37,12 @@ class Registry:
     def cards(self) -> list[ModelCard]:
         """Oldest first."""
         cards = [read_card(file.parent) for file in self._root.glob(f"*/*/{CARD_FILE}")]
-        return sorted(cards, key=lambda card: (card.lineage.run, card.version))
+        return sorted(cards, key=lambda card: (card.registered_at or _LONG_AGO, card.lineage.run))
+
+    def add(self, card: ModelCard, model: Model) -> Path:
+        folder = self.folder(card.name, card.version)
+        write_bundle(folder, card.replace(registered_at=datetime.now(UTC)), model)
+        return folder
 
     def find(self, name: str | None, version: int | None) -> ModelCard:
         """The newest version that fits what is given."""

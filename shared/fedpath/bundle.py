@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from pydantic import AwareDatetime
+
 from fedpath.errors import BundleError
 from fedpath.files import read_bytes, write_atomic
 from fedpath.plan.recipe import ModelSpec
@@ -67,6 +69,7 @@ class ModelCard(Stored):
     evaluation: Evaluation
     lineage: Lineage
     gate: Verdict | None = None
+    registered_at: AwareDatetime | None = None
 
     @property
     def is_imported(self) -> bool:

@@ -67,5 +67,9 @@ class FederationError(CodedError):
     code = Code.HUB_UNREACHABLE
 
 
+class RoundError(FederationError):
+    """Too few sites gave an update that could be used."""
+
+
 class MessageError(FederationError):
     """A message is not what it claims to be."""

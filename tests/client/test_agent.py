@@ -172,3 +172,11 @@ def test_frozen_weights_are_asked_for_once_and_again_if_the_copy_is_damaged(tmp_
     assert answer(trained) == update and update.tiles == 6
     next(tmp_path.glob("frozen/*")).write_text("damaged")
     assert answer(trained) == Request()
+
+
+def test_a_pooled_baseline_trains_on_what_its_sites_train_on_in_each_fold(tmp_path):
+    sites = [Hospital(tmp_path / name, "train", ["train"] * 20).site for name in "ab"]
+    pooled = Hospital(tmp_path / "pooled", "train", ["train"], pool=["../a", "../b"]).site
+    choice = CohortChoice(folds=4, fold=2, train_share=0.5)
+    apart = [case.path for site in sites for case in site.training_cases(choice, 0)]
+    assert [case.path for case in pooled.training_cases(choice, 0)] == apart

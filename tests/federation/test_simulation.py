@@ -68,9 +68,11 @@ def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_p
         write_patch_site(tmp_path / name, ["train"] * (10 + 6 * seed) + ["val"] * 10, seed)
     (tmp_path / "plan.toml").write_text(PLAN.replace("rounds = 3", "rounds = 1"))
     variant = "[idle]\ntraining.learning_rate = 1e-9\ncohort.train_share = 0.6\n"
-    (tmp_path / "variants.toml").write_text(variant + 'aggregation.method = "fedprox"')
+    variant += 'aggregation.method = "fedprox"\n[starved]\ncohort.train_share = 0.1'
+    (tmp_path / "variants.toml").write_text(variant)
     compare = shlex.split("server compare plan.toml --variants variants.toml --train a b --out out")
-    ranking = run_json(*compare, cwd=tmp_path)
+    ranking = run_json(*compare, cwd=tmp_path, status=3)
+    assert "few-patients" in ranking["failed"]["starved"]
     runs = {arm["name"]: arm["runs"][0] for arm in ranking["arms"]}
     tiles = {name: result["tiles"] / 12 for name, result in runs.items()}
     assert tiles == {"as planned": 26, "pooled": 26, "only a": 10, "only b": 16, "idle": 16}
@@ -83,4 +85,4 @@ def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_p
     mlflow = MlflowClient(f"sqlite:///{tmp_path}/out/hub/mlflow.db")
     logged = mlflow.search_runs([mlflow.get_experiment_by_name("spots").experiment_id])
     (parent,) = [r.info.run_id for r in logged if "mlflow.parentRunId" not in r.data.tags]
-    assert [r.data.tags.get("mlflow.parentRunId") for r in logged].count(parent) == 5
+    assert [r.data.tags.get("mlflow.parentRunId") for r in logged].count(parent) == 6

@@ -2,15 +2,23 @@ import numpy as np
 import pytest
 import shapely
 
+from fedpath.bundle import Model
 from fedpath.imaging.pixels import equalised
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import find_tissue
 from fedpath.imaging.view import SlideView
 from fedpath.inference.detections import find_detections
 from fedpath.inference.heatmap import Heatmap, make_heatmap
+from fedpath.inference.scorer import probability
+from fedpath.metrics.statistics import Froc
 from fedpath.plan.recipe import Clahe, Thresholds
-from fedpath_client.cohort.case import Case
+from fedpath.plan.training import Mining
+from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.evaluation.external import read_detections
+from fedpath_client.mining import mining_model
 from fedpath_client.modalities.slides import Slides
+from fedpath_client.prediction.predicting import predict
+from fedpath_client.prediction.results import ResultFolder
 from fedpath_server.demo.hospitals import write_pyramid
 from helpers import PATCHES, SLIDES, YELLOW, random_model, scorer_of, texture, yellow_detector
 
@@ -80,3 +88,41 @@ def test_regions_are_8_connected_placed_at_their_peak_and_small_ones_dropped():
     assert (first.logit, first.diameter_um) == (4, pytest.approx(np.hypot(250, 50)))
     assert first.outline.equals(shapely.box(0, 1000, 500, 1100))
     assert (second.logit, second.x, second.y) == (3, 250, 250)
+
+
+def test_faint_regions_rank_below_every_detection_and_repeat_none():
+    logits = np.full((30, 30), -9, np.float32)
+    logits[1:9, 1:9], logits[2:7, 2:7] = -1, 2  # a detection, with a halo
+    logits[20, 1:7], logits[20, 3] = -1.1, 8  # too small at the threshold, whatever its peak
+    logits[20, 20:26], logits[10, 20:26] = -2.4, -5
+    heatmap = Heatmap(logits, 100, 0.5, np.isinf(logits))
+    found = find_detections(heatmap, Thresholds(faint_probability=0.02))
+    assert found[:1] == find_detections(heatmap, Thresholds())
+    assert [(d.logit, d.faint) for d in found] == [(2, False), (-1.25, True), (-2.5, True)]
+    assert (found[1].x, found[1].y) == (350, 2050)
+
+
+def test_a_faint_region_scores_a_slide_but_is_no_call_and_is_not_mined(tmp_path):
+    pixels = texture(384, 384)
+    pixels[96:288, 96:288] = YELLOW
+    write_pyramid(tmp_path / "s.tif", pixels, 2.0)
+    case, model = Case(tmp_path / "s.tif", "p", "negative"), yellow_detector()
+    doubting = Thresholds(probability=0.999, faint_probability=0.3)
+    model = Model(model.spec.replace(thresholds=doubting), model.weights)
+    (finding,) = Slides(SLIDES).examine([case], scorer_of(model), SetAside())
+    assert Froc([finding.outcome], "negative-slides").false_positives == 0
+    (said,) = predict([case], scorer_of(model), ResultFolder(tmp_path / "out", "m", "0" * 64))
+    assert (said.call, said.detections) == ("negative", 0)
+    assert 0.9 < said.score == pytest.approx(probability(finding.outcome.score))
+    assert len(read_detections(tmp_path / "out/s.csv")) == 1
+    miner = scorer_of(mining_model(model, Mining()))
+    assert not next(Slides(SLIDES).examine([case], miner, SetAside())).false_regions
+
+
+def test_with_eight_views_a_tile_scores_the_same_however_it_is_turned():
+    tile = texture(96, 96)
+    turned = np.stack([tile, np.rot90(tile), tile[::-1]])
+    once, averaged = (
+        scorer_of(random_model(PATCHES.replace(views=n))).tiles(turned) for n in (1, 8)
+    )
+    assert np.ptp(averaged) < 1e-5 < 1e-3 < np.ptp(once)

@@ -16,7 +16,7 @@ from fedpath.plan.schema import Evaluation
 from fedpath.terminal import log
 from fedpath_client.agent.disclosure import Disclosures, Look, suppressed, withheld
 from fedpath_client.cohort.case import Case, SetAside
-from fedpath_client.cohort.selection import training_cases, validation_cases
+from fedpath_client.cohort.selection import validation_cases
 from fedpath_client.evaluation.models import outcomes_on_same_cases
 from fedpath_client.site import Site
 from fedpath_client.training.rounds import LocalTraining
@@ -50,7 +50,7 @@ class Duties:
         )
 
     def train(self, work: Train, model: Model) -> tuple[Update, bytes]:
-        cases = training_cases(self._site.cases(), work.cohort, work.seed)
+        cases = self._site.training_cases(work.cohort, work.seed)
         self._require_patients(cases)
         outcome = self._training.run_round(work, model, cases)
         self._require_patients(outcome.used)

@@ -52,7 +52,7 @@ class LocalTraining:
         mining_rng, rng, _ = self._generators(work, work.round)
         *_, draw_rng = self._generators(work, draw)
 
-        minable = self._minable(work, cases)
+        minable = [case for case in self._to_mine(work, cases) if modality.offers(case, False)]
         mined = self._mined(work, model, minable, modality, mining_rng, set_aside)
         regions = [(case, region) for case in minable for region in mined.regions(case)]
         ordinary = draw_samples(cases, modality, training, draw_rng, set_aside)
@@ -81,7 +81,7 @@ class LocalTraining:
     def _generators(self, work: Train, number: int) -> list[np.random.Generator]:
         return np.random.default_rng([work.seed, number, *self.site.encode()]).spawn(3)
 
-    def _minable(self, work: Train, cases: Sequence[Case]) -> list[Case]:
+    def _to_mine(self, work: Train, cases: Sequence[Case]) -> list[Case]:
         """None of a small subgroup, or naming one would show whether some patient is here."""
         if not work.mining.enabled:
             return []

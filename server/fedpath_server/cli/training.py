@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedpath.terminal import EXIT_ERROR, JsonFlag, print_json
+from fedpath.terminal import EXIT_ERROR, EXIT_SET_ASIDE, JsonFlag, print_json
 from fedpath_server.cli.options import HERE, Again, HubDir, PlanSource
 
 
@@ -154,8 +154,10 @@ def compare(
         )
     if as_json:
         print_json({"folder": str(results), **ranking.model_dump(mode="json")})
-        return
-    print_ranking(ranking)
-    if ranking.best:
-        print(f"Picture:   {results / PICTURE_FILE}")
-        print(f"Best plan: {results / BEST_FILE} ({ranking.best})")
+    else:
+        print_ranking(ranking)
+        if ranking.best:
+            print(f"Picture:   {results / PICTURE_FILE}")
+            print(f"Best plan: {results / BEST_FILE} ({ranking.best})")
+    if ranking.failed or not ranking.best:
+        raise typer.Exit(EXIT_SET_ASIDE if ranking.best else EXIT_ERROR)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from pydantic import Field
+
 from fedpath.records import Record, Stored
 from fedpath.terminal import print_table
 from fedpath_server.comparison.study import Arm, Kind
@@ -38,6 +40,8 @@ class Ranking(Stored):
     left_out: list[str]
     """Figures that not every run has, and so none is ranked on."""
     arms: list[ArmResult]
+    failed: dict[str, str] = Field(default_factory=dict)
+    """Why, for each arm with a run that could not finish. It is not ranked on its other runs."""
 
 
 @dataclass(frozen=True)
@@ -96,9 +100,11 @@ def _result(run: Run, folder: str, shared: set[tuple[str, str]]) -> RunResult:
 
 
 def print_ranking(ranking: Ranking) -> None:
+    for name, why in ranking.failed.items():
+        print(f"Not ranked: {name}. {why}\n")
     if ranking.best is None:
-        print("No site gave validation figures for every run, so nothing can be ranked.")
-        print("`server check PLAN` shows whether each has enough validation patients.")
+        print("Nothing can be ranked: no variant finished with validation figures that all share.")
+        print("`server check PLAN` shows whether each site has enough validation patients.")
         return
     metrics = list(ranking.arms[0].metrics)
     rows = []

@@ -5,6 +5,7 @@ from pathlib import Path
 import tomli_w
 
 from fedpath.bundle import write_bundle
+from fedpath.errors import PlanError, RoundError
 from fedpath.files import write_atomic
 from fedpath.plan.schema import Plan
 from fedpath.records import Stored
@@ -53,15 +54,24 @@ def run_study(
         for title, plan in repetitions(study, arm, repeat)
     ]
     runs: dict[str, dict[str, Run]] = {arm.name: {} for arm in planned}
+    failed: dict[str, str] = {}
     with tracker.running(comparison.mlflow_run_id):
         for index, (arm, title, plan) in enumerate(trials, start=1):
+            if arm.name in failed:
+                continue
             log.info("Trial %d of %d: %s.", index, len(trials), title)
             trial = Trial(comparison=comparison.number, label=title, only_at=arm.only_at)
-            run = coordinator.try_out(plan, trial, comparison.mlflow_run_id)
+            try:
+                run = coordinator.try_out(plan, trial, comparison.mlflow_run_id)
+            except (RoundError, PlanError) as error:
+                log.warning("Going on without %s: %s", arm.name, error)
+                failed[arm.name] = str(error)
+                continue
             bundle = ledger.folder(run.number).resolve() / "model"
             write_bundle(bundle, *ledger.candidate(run, version=0))
             runs[arm.name][str(bundle)] = run
-        ranking = rank([Tried(arm, runs[arm.name]) for arm in planned])
+        whole = [Tried(arm, runs[arm.name]) for arm in planned if arm.name not in failed]
+        ranking = rank(whole).replace(failed=failed)
         tracker.log_files(comparison.mlflow_run_id, _write(folder, ranking, planned))
     return ranking, folder
 

@@ -1,5 +1,6 @@
 """Writing the demo's hospitals: pyramidal slides, ASAP outlines and a manifest each."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,17 +39,25 @@ def write_hospitals(folder: Path) -> tuple[list[Path], list[Path]]:
     return [folder / name for name in TRAINING_STAINS], [folder / name for name in HELD_OUT_STAINS]
 
 
-def write_hospital(folder: Path, stain: Stain, splits: list[str], rng: np.random.Generator) -> None:
+def write_hospital(
+    folder: Path,
+    stain: Stain,
+    splits: list[str],
+    rng: np.random.Generator,
+    procedures: Sequence[str] = ("sentinel",),
+) -> None:
+    """Pairs of a negative and a positive slide take turns among the `procedures`."""
     folder.mkdir(parents=True, exist_ok=True)
-    rows = ["path,patient,label,annotation,split"]
+    rows = ["path,patient,label,annotation,procedure,split"]
     for index, split in enumerate(splits):
-        stem = f"{folder.name}-{index:02}"
-        pixels, lesions = draw_node(rng, stain, positive=index % 2 == 1)
+        stem, procedure = f"{folder.name}-{index:02}", procedures[index // 2 % len(procedures)]
+        pixels, lesions = draw_node(rng, stain, index % 2 == 1, procedure)
         write_pyramid(folder / f"{stem}.tif", pixels, MPP)
         annotation = f"{stem}.xml" if lesions else ""
         if lesions:
             write_atomic(folder / annotation, asap_xml([("Metastasis", area) for area in lesions]))
-        rows.append(f"{stem}.tif,patient-{stem},{int(bool(lesions))},{annotation},{split}")
+        label = int(bool(lesions))
+        rows.append(f"{stem}.tif,patient-{stem},{label},{annotation},{procedure},{split}")
     write_atomic(folder / "manifest.csv", "\n".join([*rows, ""]).encode())
 
 

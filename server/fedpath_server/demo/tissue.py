@@ -34,10 +34,16 @@ _TUMOUR = _Cells(11.0, (3.2, 5.2), (0.6, 1.0), 0.6)
 # The look-alikes: a germinal centre has large nuclei too, and histiocytes as much cytoplasm.
 _GERMINAL_CENTRE = _Cells(8.0, (2.2, 3.4), (0.5, 0.9), 0.3)
 _HISTIOCYTES = _Cells(11.0, (1.6, 2.6), (0.6, 1.0), 0.6)
+# Invented: tumour's nuclei in clear cytoplasm, which a model trained on sentinel nodes never saw.
+_CLEAR_CELLS = _Cells(11.0, (3.6, 5.6), (0.7, 1.1), 0.1)
+_LOOK_ALIKES = {
+    "sentinel": (_GERMINAL_CENTRE, _HISTIOCYTES),
+    "axillary": (_CLEAR_CELLS, _HISTIOCYTES),
+}
 
 
 def draw_node(
-    rng: np.random.Generator, stain: Stain, positive: bool
+    rng: np.random.Generator, stain: Stain, positive: bool, procedure: str
 ) -> tuple[Pixels, list[shapely.Polygon]]:
     """A slide's pixels, and its metastases."""
     centre = np.full(2, SIDE_PX / 2)
@@ -50,7 +56,7 @@ def draw_node(
     ]
     regions = [(node, _LYMPHOCYTES)]
     for place in places[len(lesions) :]:
-        kind = _GERMINAL_CENTRE if rng.random() < 0.5 else _HISTIOCYTES
+        kind = _LOOK_ALIKES[procedure][int(rng.random() >= 0.5)]
         regions.append((_blob(rng, place, rng.uniform(45, 85), roughness=0.1), kind))
     regions += [(lesion, _TUMOUR) for lesion in lesions]
 

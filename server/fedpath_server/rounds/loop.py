@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Collection
 from pathlib import Path
 
-from fedpath.bundle import Model, write_bundle
-from fedpath.errors import FederationError, PlanError
+from fedpath.bundle import Model
+from fedpath.errors import PlanError, RoundError
 from fedpath.messages.tasks import Train, Validate
 from fedpath.plan.schema import Plan
 from fedpath.terminal import log
@@ -43,9 +43,7 @@ class Coordinator:
             return earlier[-1]
         run = self._complete(earlier[-1] if earlier else self._begin(plan), plan)
         card, model = self._ledger.candidate(run, self._tracker.register(run))
-        folder = self._registry.folder(card.name, card.version)
-        write_bundle(folder, card, model)
-        self._tracker.log_bundle(run.mlflow_run_id, folder)
+        self._tracker.log_bundle(run.mlflow_run_id, self._registry.add(card, model))
         return self._ledger.save(run.replace(version=card.version))
 
     def try_out(self, plan: Plan, trial: Trial, parent_run_id: str) -> Run:
@@ -114,7 +112,7 @@ class Coordinator:
         )
         if len(averager.updates) < asked.quorum:
             reasons = "".join(f"\n  site {site}: {why}" for site, why in absent.items())
-            raise FederationError(
+            raise RoundError(
                 f"Round {number} needs updates from {asked.quorum} sites:{reasons}\n"
                 "Once that is put right, the same command resumes the run."
             )

@@ -13,7 +13,6 @@ from fedpath.inference.heatmap import Heatmap
 from fedpath.inference.scorer import logit_of, threshold_logit
 from fedpath.plan.recipe import Thresholds
 
-
 _FAINT_STEP = 0.25
 """Between the levels, in logits, at which faint regions are sought."""
 

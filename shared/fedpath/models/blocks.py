@@ -49,7 +49,7 @@ def halves(network: nn.Module, trained: Sequence[str]) -> Halves:
     if len(trained) == 1:
         return Halves(
             lambda x: timm_network.forward_head(timm_network.forward_features(x), pre_logits=True),
-            network.get_submodule(_classifier(network)),
+            network.get_submodule(trained[0]),
         )
     row = _row(network, 1, "model.trained_blocks")
     blocks = [network.get_submodule(name) for name in row.blocks]
@@ -99,12 +99,12 @@ def _row(network: nn.Module, needed: int, key: str) -> _Row:
 
 
 def _classifier(network: nn.Module) -> str:
-    name = getattr(network, "pretrained_cfg", {}).get("classifier")
-    if not isinstance(name, str) or not isinstance(network.get_submodule(name), nn.Linear):
+    head = getattr(network, "get_classifier", lambda: None)()
+    if not isinstance(head, nn.Linear):
         raise PlanError(
             "model.trained_blocks needs a timm network that ends in one linear layer. Remove it."
         )
-    return name
+    return next(name for name, module in network.named_modules() if module is head)
 
 
 def _chain(steps: Sequence[Step]) -> Step:
