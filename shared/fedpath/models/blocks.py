@@ -104,7 +104,7 @@ def _classifier(network: nn.Module) -> str:
         raise PlanError(
             "model.trained_blocks needs a timm network that ends in one linear layer. Remove it."
         )
-    return next(name for name, module in network.named_modules() if module is head)
+    return next(str(name) for name, module in network.named_modules() if module is head)
 
 
 def _chain(steps: Sequence[Step]) -> Step:
