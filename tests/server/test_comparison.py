@@ -29,6 +29,8 @@ def test_a_variant_changes_only_what_it_names(tmp_path):
         training.augmentation.noise = 0.1
         [clahe]
         recipe.clahe = true
+        [uncut]
+        model.blocks = false
         [backbone]
         model.architecture = "convnext_atto"
         """,
@@ -36,7 +38,7 @@ def test_a_variant_changes_only_what_it_names(tmp_path):
     noisy = PLAN.training.augmentation.replace(noise=0.1)
     training = PLAN.training.replace(tumour_share=0.25, augmentation=noisy)
     assert found["1:3"] == PLAN.replace(training=training)
-    assert found["backbone"].model.blocks is None
+    assert found["backbone"].model.blocks is None is found["uncut"].model.blocks
     assert found["clahe"].recipe.clahe.clip_limit == 2
     assert variants(tmp_path, "[off]\nrecipe.clahe = false", found["clahe"])["off"] == PLAN
 
@@ -48,6 +50,7 @@ def test_a_variant_changes_only_what_it_names(tmp_path):
         ("[training]\nrounds = 2", "stands where a variant's name should"),
         ("rounds = 2", "stands where a variant's name should"),
         ("[x]\ntraining.round = 2", "variant x cannot be used:\n  training.round: unknown key"),
+        ("[x]\nmodel.trained_blocks = false", "model.trained_blocks = False"),
         ("[pooled]", "cannot name a variant"),
         ('[x]\nevaluation.froc = "camelyon16"', "share the plan's evaluation"),
         ('[x]\nrecipe.modality = "slide"', "share the plan's modality"),

@@ -86,8 +86,13 @@ def _merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str
         if changes[key] != settings.get(key):
             merged = {name: value for name, value in merged.items() if name not in owned[key]}
     for key, value in changes.items():
-        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _merged(merged[key], value) if both and key != "subgroup" else value
+        old = merged.get(key)
+        if value is False and old is not None and not isinstance(old, bool):
+            del merged[key]  # TOML has no null
+        elif isinstance(value, dict) and isinstance(old, dict) and key != "subgroup":
+            merged[key] = _merged(old, value)
+        else:
+            merged[key] = value
     return merged
 
 

@@ -26,9 +26,9 @@ class BaseModelChoice(Record):
     """`pretrained`, `random`, `champion`, or a safetensors file relative to the plan."""
     arguments: Arguments = Field(default_factory=dict)
     """For timm, where a model's publisher says that it needs them."""
-    blocks: int | None = Field(None, ge=1)
+    blocks: int | None = Field(None, ge=1, strict=True)
     """Keep only this many of the network's blocks."""
-    trained_blocks: int | None = Field(None, ge=0)
+    trained_blocks: int | None = Field(None, ge=0, strict=True)
     """Freeze all but the head and this many last blocks. By default everything trains."""
     normalisation: Normalisation | None = None
     """By default, the one that the architecture's pretrained weights expect."""
