@@ -96,8 +96,8 @@ def work_of(training=None, round_number=1, mining=None, **options):
     return Train(run="0" * 32, round=round_number, seed=0, **sections, **options)
 
 
-def base_of(plan, hub_folder=Path("/nowhere")):
-    return base_model(plan, Registry(SimpleNamespace(folder=hub_folder)))[0]
+def base_of(plan):
+    return base_model(plan, Registry(SimpleNamespace(folder=Path("/nowhere"))))
 
 
 def rounds_of(history):

@@ -22,6 +22,7 @@ from fedpath_server.hub.roster import Roster, same_site
 from fedpath_server.hub.state import Hub
 from fedpath_server.registry import Registry
 from fedpath_server.rounds.base_model import base_model
+from fedpath_server.rounds.origin import origin_of
 from fedpath_server.tracking import Tracker
 
 
@@ -39,8 +40,10 @@ def import_model(
         card, model = _from_bundle(source)
     else:
         card, model = _from_weights(source, plan, name, registry)
-    named = (site.strip() for site in re.split("[,;]", ",".join(trained_at)))
-    sites = sorted({*card.lineage.training_sites, *named} - {""})
+    typed = filter(None, (site.strip() for site in re.split("[,;]", ",".join(trained_at))))
+    members = Roster(hub).members()
+    named = (next((m for m in members if same_site(m, site)), site) for site in typed)
+    sites = sorted({*card.lineage.training_sites, *named})
     if not sites:
         raise StateError(
             "Name the sites whose cases trained this model with --trained-at, so that none of "
@@ -93,14 +96,14 @@ def _from_weights(
         "model": plan.model.replace(base=str(file.resolve())),
     }
     plan = validated(Plan, fields, "--name", StateError)
-    model, known_sites = base_model(plan, registry, whole=True)
+    model = base_model(plan, registry, whole=True)
     lineage = Lineage(
         run=0,
         round=0,
         plan_sha256=plan.digest(),
         base=file.name,
         base_sha256=digest,
-        training_sites=known_sites,
+        training_sites=origin_of(plan, registry).training_sites,
     )
     card = ModelCard(
         name=plan.name, version=0, spec=model.spec, evaluation=plan.evaluation, lineage=lineage

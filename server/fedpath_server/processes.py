@@ -1,6 +1,7 @@
 """Child Python processes that log to files and never outlive their parent."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -79,7 +80,9 @@ class Children:
         with self._log(name).open("rb") as file:
             file.seek(max(self._running[name][1], self._log(name).stat().st_size - 10_000))
             lines = file.read().decode(errors="replace").splitlines()[-_LOG_TAIL_LINES:]
-        return StateError("\n  ".join([f"{name} stopped. From {self._log(name)}:", *lines]))
+        killed = self._running[name][0].returncode == -signal.SIGKILL % 256
+        how = "was killed, perhaps for lack of memory" if killed else "stopped"
+        return StateError("\n  ".join([f"{name} {how}. From {self._log(name)}:", *lines]))
 
 
 def _cut_off(process: subprocess.Popen[bytes]) -> None:

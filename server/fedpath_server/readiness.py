@@ -12,7 +12,7 @@ from fedpath.terminal import print_table
 from fedpath_server.hub.federation import Federation
 from fedpath_server.hub.roster import Roster
 from fedpath_server.rounds.base_model import design
-from fedpath_server.rounds.participants import participants
+from fedpath_server.rounds.participants import check_sites
 
 
 class SiteReadiness(Record):
@@ -62,7 +62,7 @@ def check_plan(
     }
     obstacles = [f"Site {name}: {site.obstacle}." for name, site in sites.items() if site.obstacle]
     try:
-        participants(plan, roster.members("train"))
+        check_sites(plan, roster.members("train"))
     except PlanError as error:
         obstacles.append(str(error))
     if not roster.members("holdout"):

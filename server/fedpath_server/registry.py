@@ -75,15 +75,13 @@ class Registry:
     def incumbent(self, name: str) -> ModelCard | None:
         return self.champion(name) or self.imported(name)
 
-    def training_sites(self, weights_sha256: str) -> set[str]:
-        """Of every version that has these weights, or was imported from a file of them."""
-        return {
-            site
-            for card in self.cards()
-            if weights_sha256 == card.spec.weights_sha256
-            or (card.is_imported and weights_sha256 == card.lineage.base_sha256)
-            for site in card.lineage.training_sites
-        }
+    def require_incumbent(self, name: str) -> ModelCard:
+        if card := self.incumbent(name):
+            return card
+        raise StateError(
+            f"{name} has no champion or imported model to start from. "
+            "Change model.base, or register one with `server import`."
+        )
 
     def require_champion(self, name: str | None) -> ModelCard:
         promoted = sorted(file.parent.name for file in self._root.glob("*/promotions.json"))

@@ -67,7 +67,7 @@ def read_status(hub: Hub) -> Status:
                 version=card.version,
                 gate=card.gate.verdict if card.gate else None,
                 champion=card == registry.champion(card.name),
-                imported=card.is_imported,
+                imported=card == registry.imported(card.name),
             )
             for card in registry.cards()
         ],

@@ -180,3 +180,10 @@ def test_a_pooled_baseline_trains_on_what_its_sites_train_on_in_each_fold(tmp_pa
     choice = CohortChoice(folds=4, fold=2, train_share=0.5)
     apart = [case.path for site in sites for case in site.training_cases(choice, 0)]
     assert [case.path for case in pooled.training_cases(choice, 0)] == apart
+
+
+def test_one_patients_mined_regions_cannot_be_had_by_subtraction(tmp_path):
+    hospital = Hospital(tmp_path, "train", ["train"] * 24)
+    assert hospital.ask(TRAIN).mined_regions is not None
+    assert hospital.ask(TRAIN.replace(cohort=CohortChoice(train_share=0.9))).mined_regions is None
+    assert hospital.ask(TRAIN).mined_regions is not None

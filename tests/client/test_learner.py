@@ -96,6 +96,11 @@ def test_running_out_of_memory_lowers_the_micro_batch_and_keeps_the_step():
         trained(cramped)
 
 
+def test_a_cpu_takes_a_large_batch_in_pieces_from_the_start():
+    model = random_model(PATCHES.replace(tile_px=360), "test_resnet")
+    assert Learner(model, work_of(Training(batch_size=128)), CPU).micro_batch == 19
+
+
 def test_scoring_too_goes_on_in_smaller_batches():
     scorer = scorer_of(WITH_STATISTICS)
     expected = scorer.tiles(TILES.numpy())

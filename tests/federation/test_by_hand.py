@@ -298,6 +298,21 @@ def test_a_site_that_trained_an_imported_model_cannot_judge_its_descendant(promo
     assert verdict["verdict"] == "insufficient" and "it trained this model" in str(verdict)
 
 
+def test_a_comparison_resumes_only_from_the_same_base_and_its_winner_is_not_retrained(promoted):
+    folder = promoted.folder
+    plan = RETRAINING.replace('"champion"', '"start.safetensors"').replace("= 9", "= 1")
+    (folder / "tried.toml").write_text(plan.replace('"older"', '"tried"'))
+    rankings = []
+    for seed, repeats in ((1, 1), (2, 2)):
+        weights = random_model(PATCHES, "test_resnet", seed).weights
+        (folder / "start.safetensors").write_bytes(weights)
+        options = "--no-baselines", "--repeats", repeats
+        rankings.append(promoted.server("compare", "tried.toml", *options))
+    (stale,), (fresh, _) = (ranking["arms"][0]["runs"] for ranking in rankings)
+    assert stale["run"] != fresh["run"] and rankings[0]["folder"] != rankings[1]["folder"]
+    assert promoted.server("run", f"{rankings[1]['folder']}/best.toml")["run"] == fresh["run"]
+
+
 def test_a_quorum_goes_on_without_a_site_but_the_gate_does_not(promoted):
     champion = promoted.champion()
     for name, role in (("late", "train"), ("away", "holdout")):

@@ -9,7 +9,7 @@ from fedpath_server.comparison.ranking import Tried, rank
 from fedpath_server.comparison.running import as_toml
 from fedpath_server.comparison.study import Arm, Study, arms, read_variants, repetitions
 from fedpath_server.rounds.ledger import Run
-from fedpath_server.rounds.participants import participants
+from fedpath_server.rounds.participants import check_sites
 from helpers import random_model, rounds_of
 
 PLAN = load_plan("pcam")
@@ -51,6 +51,8 @@ def test_a_variant_changes_only_what_it_names(tmp_path):
         ("rounds = 2", "stands where a variant's name should"),
         ("[x]\ntraining.round = 2", "variant x cannot be used:\n  training.round: unknown key"),
         ("[x]\nmodel.trained_blocks = false", "model.trained_blocks = False"),
+        ("[lr0.01]\ntraining.rounds = 2", "needs quotes"),
+        ("[ratio 1:5]", "needs quotes"),
         ("[pooled]", "cannot name a variant"),
         ('[x]\nevaluation.froc = "camelyon16"', "share the plan's evaluation"),
         ('[x]\nrecipe.modality = "slide"', "share the plan's modality"),
@@ -110,9 +112,11 @@ def test_the_best_plan_is_written_as_it_ran(tmp_path, name):
     ("changes", "message"),
     [
         ({"aggregation": {"site_weights": {"a": 1, "B": 1, "c": 1}}}, "and not b"),
+        ({"aggregation": {"site_weights": dict.fromkeys("abcd", 1)}}, "names d"),
+        ({"cohort": {"folds": 2, "fold": 1}}, "trained at b, so a fold"),
         ({"aggregation": {"method": "trimmed-mean"}, "participation": {"quorum": 2}}, "needs 3"),
     ],
 )
 def test_a_plan_that_does_not_fit_the_sites_is_refused_before_any_training(changes, message):
     with pytest.raises(PlanError, match=message):
-        participants(PLAN.replace(**changes), ["a", "b", "c"])
+        check_sites(PLAN.replace(**changes), ["a", "b", "c"], ["B", "elsewhere"])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fedpath.bundle import read_bundle
 from fedpath.errors import BundleError, PlanError, StateError
 from fedpath.models.building import build_network, parse_weights, weights_of
 from fedpath.plan.loading import load_plan
@@ -9,6 +10,7 @@ from fedpath_server.hub.state import Hub
 from fedpath_server.importing import import_model
 from fedpath_server.registry import Registry
 from fedpath_server.rounds.base_model import base_model
+from fedpath_server.rounds.origin import origin_of
 from helpers import PATCHES, base_of, random_model, save_bundle
 
 PLAN = load_plan("demo").replace(model={"architecture": "test_resnet", "base": "random"})
@@ -47,12 +49,19 @@ def test_a_classifier_for_other_classes_may_be_a_base_but_not_an_incumbent(hub, 
         import_model(hub, None, file, PLAN, None, ["a"])
 
 
-def test_registered_weights_keep_their_training_sites_when_given_as_a_file(hub):
-    registry = Registry(hub)
-    folder = save_bundle(registry.folder("m", 1), random_model(PATCHES, "test_resnet"))
-    card = registry.find("m", 1)
-    registry.update(card.replace(lineage=card.lineage.replace(run=0, training_sites=["west"])))
-    plan = PLAN.replace(model=PLAN.model.replace(base=str(folder / "weights.safetensors")))
-    assert base_model(plan, registry)[1] == ("west",)
+def test_weights_keep_their_training_sites_when_given_as_a_file(hub, tmp_path):
+    registry, model = Registry(hub), random_model(PATCHES, "test_resnet")
+    card, _ = read_bundle(save_bundle(tmp_path / "bundle", model))
+    card = card.replace(lineage=card.lineage.replace(run=0, training_sites=["west"]))
+    card.save(tmp_path / "bundle/model.json")
+    (tmp_path / "loose").write_bytes(model.weights)
+    beside, loose = (
+        PLAN.replace(model=PLAN.model.replace(base=str(tmp_path / file)))
+        for file in ("bundle/weights.safetensors", "loose")
+    )
+    assert origin_of(beside, registry).training_sites == ("west",)
+    assert origin_of(loose, registry).training_sites == ()
+    registry.add(card, model)
+    assert origin_of(loose, registry).training_sites == ("west",)
     with pytest.raises(PlanError, match="m is a patch model"):
-        base_model(plan.replace(name="m"), registry)
+        base_model(loose.replace(name="m"), registry)

@@ -78,3 +78,12 @@ class Disclosures(Stored):
         for subject in subjects:
             scored_on[subject] = tuple({*scored_on.get(subject, ()), key})
         return self.replace(cohorts={**self.cohorts, key: members}, scored_on=scored_on)
+
+
+def may_disclose(file: Path, subject: str, patients: Collection[str], min_patients: int) -> bool:
+    """Whether a count on these patients may go out. If so, that it did is remembered."""
+    disclosures = Disclosures.open(file)
+    if len(patients) < min_patients or disclosures.reveals_few([subject], patients, min_patients):
+        return False
+    disclosures.after_disclosing([subject], patients).save(file)
+    return True

@@ -14,7 +14,7 @@ from fedpath.metrics.bootstrap import compare
 from fedpath.metrics.figures import Undefined
 from fedpath.plan.schema import Evaluation
 from fedpath.terminal import log
-from fedpath_client.agent.disclosure import Disclosures, Look, suppressed, withheld
+from fedpath_client.agent.disclosure import Disclosures, Look, may_disclose, suppressed, withheld
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.selection import validation_cases
 from fedpath_client.evaluation.models import outcomes_on_same_cases
@@ -54,7 +54,11 @@ class Duties:
         self._require_patients(cases)
         outcome = self._training.run_round(work, model, cases)
         self._require_patients(outcome.used)
-        return outcome.update, outcome.weights
+        update, patients = outcome.update, {case.patient for case in outcome.minable}
+        minimum = self._settings.min_patients
+        if patients and not may_disclose(self._disclosures, "mined regions", patients, minimum):
+            update = update.replace(mined_regions=None)
+        return update, outcome.weights
 
     def validate(self, work: Validate, models: Sequence[Model]) -> Assessment:
         cases = validation_cases(self._site.cases(), work.cohort)

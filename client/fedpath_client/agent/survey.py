@@ -9,7 +9,7 @@ from fedpath.messages.replies import Counts, Readiness, Reason
 from fedpath.messages.tasks import Survey
 from fedpath.models.building import build_network
 from fedpath.terminal import log
-from fedpath_client.agent.disclosure import Disclosures
+from fedpath_client.agent.disclosure import Disclosures, may_disclose
 from fedpath_client.checking.cases import Scrutiny
 from fedpath_client.checking.cohort import check_cases, counts_of
 from fedpath_client.checking.machine import check_disk
@@ -59,9 +59,7 @@ def _obstacle(site: Site, work: Survey, usable: dict[Split, list[Case]]) -> Reas
 def _disclosed(site: Site, split: Split, cases: list[Case]) -> Counts | None:
     """Under the same rules as a model's figures: two surveys must not give away a new patient."""
     counts, patients = counts_of(cases), {case.patient for case in cases}
-    minimum, subject = site.settings.min_patients, [f"counts of {split}"]
-    disclosures = Disclosures.open(site.disclosures_file)
-    if counts.smaller_class < minimum or disclosures.reveals_few(subject, patients, minimum):
+    minimum, subject = site.settings.min_patients, f"counts of {split}"
+    if counts.smaller_class < minimum:
         return None
-    disclosures.after_disclosing(subject, patients).save(site.disclosures_file)
-    return counts
+    return counts if may_disclose(site.disclosures_file, subject, patients, minimum) else None

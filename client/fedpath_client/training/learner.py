@@ -19,6 +19,8 @@ from fedpath.terminal import log
 
 SMALLEST_BATCH = 2
 """Batch normalisation needs two."""
+_CPU_PIXELS = 2_500_000
+"""At once. A process that runs out of main memory is killed, and gets no second try."""
 
 
 class Learner:
@@ -44,6 +46,9 @@ class Learner:
         self._class_weights = torch.tensor([weights.normal, weights.tumour]).float()
         self._class_weights = self._class_weights.to(hardware.device)
         self.micro_batch = training.batch_size
+        if hardware.device.type == "cpu":
+            fitting = max(_CPU_PIXELS // spec.recipe.network_px**2, SMALLEST_BATCH)
+            self.micro_batch = min(self.micro_batch, fitting)
 
     def step(self, tiles: Tensor, labels: Tensor, rate: float) -> Tensor:
         """Returns the batch's mean loss."""

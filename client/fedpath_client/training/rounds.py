@@ -32,6 +32,7 @@ class Outcome:
     weights: bytes
     used: list[Case]
     """The cases that the weights rest on."""
+    minable: list[Case]
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class LocalTraining:
             can_mine=bool(minable),
         )
         used = [sample.case for sample in samples if sample.case.path not in set_aside]
-        return Outcome(update, trained.weights, used)
+        return Outcome(update, trained.weights, used, minable)
 
     def _generators(self, work: Train, number: int) -> list[np.random.Generator]:
         return np.random.default_rng([work.seed, number, *self.site.encode()]).spawn(3)

@@ -3,6 +3,7 @@
 import io
 
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from fedpath_server.comparison.ranking import Ranking
 
@@ -11,7 +12,7 @@ _COLOURS = {"federated": "#0072b2", "pooled": "#009e73", "local": "#777777"}
 
 def draw_ranking(ranking: Ranking) -> bytes:
     """A PNG with a dot for each run and a bar at each arm's mean."""
-    figure = Figure(figsize=(7.5, 1.3 + 0.36 * len(ranking.arms)), layout="constrained")
+    figure = Figure(figsize=(7.5, 1.6 + 0.36 * len(ranking.arms)), layout="constrained")
     axes = figure.subplots()
     for row, arm in enumerate(ranking.arms):
         scores = [run.score for run in arm.runs if run.score is not None]
@@ -25,6 +26,9 @@ def draw_ranking(ranking: Ranking) -> bytes:
     metrics = " and ".join(name.upper() for name in ranking.arms[0].metrics)
     axes.set_xlabel(f"Mean {metrics} on the training sites' validation")
     axes.set_title("Each dot is a run, and each bar their mean", fontsize=10, loc="left")
+    kinds = [kind for kind in _COLOURS if any(arm.kind == kind for arm in ranking.arms)]
+    keys = [Line2D([], [], color=_COLOURS[kind], marker="o", linestyle="") for kind in kinds]
+    figure.legend(keys, kinds, loc="outside lower center", ncols=3, frameon=False)
     axes.grid(axis="x", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     image = io.BytesIO()

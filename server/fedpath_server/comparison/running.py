@@ -15,10 +15,8 @@ from fedpath_server.comparison.ranking import Ranking, Tried, rank
 from fedpath_server.comparison.study import Arm, Study, arms, repetitions
 from fedpath_server.hub.federation import Federation
 from fedpath_server.hub.state import Hub
-from fedpath_server.rounds.base_model import design
 from fedpath_server.rounds.ledger import Ledger, Run, Trial
 from fedpath_server.rounds.loop import Coordinator
-from fedpath_server.rounds.participants import participants
 from fedpath_server.tracking import Tracker
 
 RANKING_FILE, PICTURE_FILE, BEST_FILE = "ranking.json", "ranking.png", "best.toml"
@@ -28,6 +26,8 @@ class Comparison(Stored):
     number: int
     study: Study
     mlflow_run_id: str
+    revision: int = 1
+    """Counts the changes to the study, each of which has its results in a folder of its own."""
 
 
 def run_study(
@@ -44,8 +44,10 @@ def run_study(
     ledger, planned = Ledger(hub), arms(study, coordinator.sites(), pooled_site)
     for arm in planned:  # a fault in the last variant must not wait for the others to train
         if arm.kind == "federated":
-            participants(arm.plan, coordinator.sites())
-            design(arm.plan)
+            try:
+                coordinator.prepare(next(repetitions(study, arm, 0))[1])
+            except PlanError as error:
+                raise PlanError(f"{arm.name}: {error}") from None
     comparison, folder = _opened(hub, tracker, study, again)
     trials = [
         (arm, title, plan)
@@ -81,7 +83,8 @@ def _opened(hub: Hub, tracker: Tracker, study: Study, again: bool) -> tuple[Comp
     known = sorted(map(Comparison.load, root.glob("*/comparison.json")), key=lambda c: c.number)
     earlier = [comparison for comparison in known if comparison.study.is_like(study)]
     if earlier and not again:
-        comparison = earlier[-1].replace(study=study)
+        changed = earlier[-1].study != study
+        comparison = earlier[-1].replace(study=study, revision=earlier[-1].revision + changed)
     else:
         number = known[-1].number + 1 if known else 1
         title = f"{study.plan.name} comparison {number}"
@@ -89,7 +92,7 @@ def _opened(hub: Hub, tracker: Tracker, study: Study, again: bool) -> tuple[Comp
         comparison = Comparison(number=number, study=study, mlflow_run_id=run_id)
     folder = root / str(comparison.number)
     comparison.save(folder / "comparison.json")
-    return comparison, folder
+    return comparison, folder / str(comparison.revision)
 
 
 def _write(folder: Path, ranking: Ranking, planned: list[Arm]) -> list[Path]:

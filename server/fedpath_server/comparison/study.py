@@ -16,6 +16,7 @@ from fedpath.records import Record, Stored, read_toml, validated
 AS_PLANNED = "as planned"
 POOLED = "pooled"
 MAX_VARIANTS = 100
+_QUOTING = 'A name with a space or a dot needs quotes, as in ["rate 0.01"].'
 
 Kind = Literal["federated", "pooled", "local"]
 
@@ -35,7 +36,8 @@ class Study(Record):
 
     def is_like(self, other: "Study") -> bool:
         """Whether `other` goes on with it: it may add trials, and wait differently for sites."""
-        return self.plan.replace(participation=other.plan.participation) == other.plan
+        plan = self.plan.replace(participation=other.plan.participation)
+        return (plan, self.folds) == (other.plan, other.folds)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,10 @@ class Arm:
 
 
 def read_variants(path: Path, plan: Plan) -> dict[str, Plan]:
-    tables = read_toml(_VariantsFile, path, PlanError).model_extra or {}
+    try:
+        tables = read_toml(_VariantsFile, path, PlanError).model_extra or {}
+    except PlanError as error:
+        raise PlanError(f"{error} {_QUOTING}" if path.is_file() else str(error)) from None
     if not 0 < len(tables) <= MAX_VARIANTS:
         raise PlanError(f"{path} needs 1 to {MAX_VARIANTS} tables, such as [with-clahe].")
     variants = {}
@@ -61,6 +66,11 @@ def read_variants(path: Path, plan: Plan) -> dict[str, Plan]:
             )
         if name in (AS_PLANNED, POOLED) or name.startswith("only ") or not name.isprintable():
             raise PlanError(f"{path}: {name!r} cannot name a variant. Choose another name.")
+        if unknown := changes.keys() - Plan.model_fields.keys():
+            raise PlanError(
+                f"{path}, variant {name}: a plan has no section `{min(unknown)}`. Write keys in "
+                f"full, as in `training.rounds`. {_QUOTING}"
+            )
         if fixed := changes.keys() & {"name", "evaluation"}:
             raise PlanError(
                 f"{path}: variants share the plan's {min(fixed)}. Remove it from {name}."

@@ -54,10 +54,8 @@ def design(plan: Plan, *, download: bool = False) -> tuple[NetworkSpec, nn.Modul
     return spec, network
 
 
-def base_model(
-    plan: Plan, registry: Registry, *, whole: bool = False
-) -> tuple[Model, tuple[str, ...]]:
-    """With the sites known to have trained it. If `whole`, a file must fit in every tensor."""
+def base_model(plan: Plan, registry: Registry, *, whole: bool = False) -> Model:
+    """If `whole`, a file must fit in every tensor."""
     choice = plan.model
     log.info("Preparing the base model: %s, %s.", choice.architecture, choice.base)
     incumbent = registry.incumbent(plan.name)
@@ -67,22 +65,15 @@ def base_model(
             f"not compare a {plan.recipe.modality} model. Give the plan another name."
         )
     spec, network = design(plan, download=choice.base == "pretrained")
-    trained_at: set[str] = set()
     if choice.base == "champion":
-        if incumbent is None:
-            raise PlanError(
-                f"{plan.name} has no champion or imported model to start from. "
-                "Change model.base, or register one with `server import`."
-            )
+        incumbent = registry.require_incumbent(plan.name)
         source = f"{plan.name} version {incumbent.version}"
         log.info("Starting from %s.", source)
         _load(network, parse_weights(registry.model(incumbent).weights)[0], source, spec, whole)
         spec = spec.replace(normalisation=choice.normalisation or incumbent.spec.normalisation)
-        trained_at = set(incumbent.lineage.training_sites)
     elif choice.base not in ("pretrained", "random"):
         weights = read_bytes(Path(choice.base), PlanError, MAX_WEIGHTS_MB)
         _load(network, _tensors(weights, choice.base), choice.base, spec, whole)
-        trained_at = registry.training_sites(sha256(weights))
 
     tissue_spec, tissue_tensors = None, None
     if plan.recipe.tissue_model:
@@ -95,7 +86,7 @@ def base_model(
         tissue_tensors, _ = parse_weights(screening.weights)
     weights = weights_of(network.state_dict(), tissue_tensors)
     full = ModelSpec(**dict(spec), tissue_model=tissue_spec, weights_sha256=sha256(weights))
-    return Model(full, weights), tuple(sorted(trained_at))
+    return Model(full, weights)
 
 
 def _resolved(architecture: str) -> tuple[str, Mapping[str, Any], Mapping[str, Any] | None]:
@@ -159,6 +150,7 @@ def _load(network: nn.Module, given: Tensors, source: str, spec: NetworkSpec, wh
     if unfit:
         raise PlanError(
             f"{source} does not fit model.architecture with two classes: {len(unfit)} tensors are "
-            f"missing, extra or of another shape, such as {', '.join(unfit[:3])}."
+            f"missing, extra or of another shape, such as {', '.join(unfit[:3])}. "
+            "Name its own architecture, or other weights."
         )
     network.load_state_dict(fitting, strict=False)

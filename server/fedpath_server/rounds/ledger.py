@@ -78,6 +78,8 @@ class Run(Stored):
     plan: Plan
     base: ModelSpec
     base_training_sites: tuple[str, ...]
+    origin_sha256: str | None = None
+    """Of the champion or file that `model.base` stood for when the run began."""
     mlflow_experiment_id: str
     mlflow_run_id: str
     trial: Trial | None = None

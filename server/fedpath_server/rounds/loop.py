@@ -3,7 +3,7 @@
 import shutil
 import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from fedpath.bundle import Model
@@ -18,7 +18,8 @@ from fedpath_server.hub.state import Hub
 from fedpath_server.registry import Registry
 from fedpath_server.rounds.averaging import Averager, looked_ahead
 from fedpath_server.rounds.ledger import Ledger, Round, Run, Trial
-from fedpath_server.rounds.participants import participants
+from fedpath_server.rounds.origin import Origin, origin_of
+from fedpath_server.rounds.participants import check_sites, participants
 from fedpath_server.rounds.schedule import is_over, rate_scale
 from fedpath_server.tracking import Tracker
 
@@ -37,7 +38,18 @@ class Coordinator:
 
     def run(self, plan: Plan, *, again: bool = False) -> Run:
         """Resumes this plan's latest run, if it has one and `again` is false."""
-        earlier = [run for run in self._runs_of(plan) if not (again or run.only_at)]
+        origin = origin_of(plan, self._registry)
+        earlier = [
+            run
+            for run in ([] if again else self._runs_of(plan))
+            if not run.trial or (not run.only_at and run.origin_sha256 == origin.sha256)
+        ]
+        if earlier and earlier[-1].origin_sha256 != origin.sha256:
+            log.warning(
+                "Run %d began from other weights than model.base now names. "
+                "To start from the present ones, add --again.",
+                earlier[-1].number,
+            )
         if earlier and earlier[-1].version is not None:
             log.info("This plan has already finished, as run %d.", earlier[-1].number)
             return earlier[-1]
@@ -48,7 +60,8 @@ class Coordinator:
 
     def try_out(self, plan: Plan, trial: Trial, parent_run_id: str) -> Run:
         """Runs or resumes one trial of a comparison, and registers nothing."""
-        earlier = [run for run in self._runs_of(plan) if run.trial == trial]
+        wanted = trial, origin_of(plan, self._registry).sha256
+        earlier = [run for run in self._runs_of(plan) if (run.trial, run.origin_sha256) == wanted]
         run = earlier[-1] if earlier else self._begin(plan, trial, parent_run_id)
         return self._complete(run, plan)
 
@@ -57,11 +70,17 @@ class Coordinator:
         waiting = plan.participation
         return [r for r in self._ledger.runs() if r.plan.replace(participation=waiting) == plan]
 
-    def _begin(self, plan: Plan, trial: Trial | None = None, parent: str | None = None) -> Run:
-        participants(plan, self.sites(), trial.only_at if trial else None)
+    def prepare(self, plan: Plan, only_at: str | None = None) -> tuple[Model, Origin]:
+        """The base model, if nothing stands in the plan's way."""
+        origin = origin_of(plan, self._registry)
+        if not only_at:
+            check_sites(plan, self.sites(), origin.training_sites)
         from fedpath_server.rounds.base_model import base_model  # the only step that needs torch
 
-        base, trained_at = base_model(plan, self._registry)
+        return base_model(plan, self._registry), origin
+
+    def _begin(self, plan: Plan, trial: Trial | None = None, parent: str | None = None) -> Run:
+        base, origin = self.prepare(plan, trial.only_at if trial else None)
         number = max((run.number for run in self._ledger.runs()), default=0) + 1
         title = trial.label if trial else f"{plan.name} run {number}"
         experiment_id, run_id = self._tracker.begin(plan.name, title, plan, parent)
@@ -70,7 +89,8 @@ class Coordinator:
             uid=uuid.uuid4().hex,
             plan=plan,
             base=base.spec,
-            base_training_sites=trained_at,
+            base_training_sites=origin.training_sites,
+            origin_sha256=origin.sha256,
             mlflow_experiment_id=experiment_id,
             mlflow_run_id=run_id,
             trial=trial,
@@ -80,7 +100,8 @@ class Coordinator:
 
     def _complete(self, run: Run, plan: Plan) -> Run:
         if is_over(plan.training, run.finished_rounds):
-            log.info("Run %d has already trained this plan.", run.number)
+            title = f" ({run.trial.label})" if run.trial else ""
+            log.info("Run %d%s has already trained this plan.", run.number, title)
             return run
         run = self._ledger.save(run.replace(plan=plan))
         if run.rounds:
@@ -111,11 +132,7 @@ class Coordinator:
             asked.training, work, [model], averager.accept, deadline, asked.quorum
         )
         if len(averager.updates) < asked.quorum:
-            reasons = "".join(f"\n  site {site}: {why}" for site, why in absent.items())
-            raise RoundError(
-                f"Round {number} needs updates from {asked.quorum} sites:{reasons}\n"
-                "Once that is put right, the same command resumes the run."
-            )
+            raise _too_few(f"Round {number} needs updates from {asked.quorum} sites", absent)
         if number == 1 and not (absent or run.only_at):
             _require_subgroup(plan, [update.can_mine for update in averager.updates.values()])
         averaged = averager.average(plan.aggregation)
@@ -149,6 +166,9 @@ class Coordinator:
             [self._ledger.checkpoint(run, entry.number)],
             plan.participation.deadline_minutes,
         )
+        # A figure that one trial lacks is lost to the whole ranking, so it is asked for again.
+        if absent and run.trial and len(answers) < participants(plan, self.sites()).quorum:
+            raise _too_few(f"Too few sites validated round {entry.number}", absent)
         entry = entry.replace(
             validation=answers,
             absent=entry.absent | absent,
@@ -172,6 +192,11 @@ def _training_task(run: Run) -> Train:
         rate_scale=rate_scale(plan.training, run.rounds),
         proximal_mu=plan.aggregation.proximal_mu if plan.aggregation.method == "fedprox" else 0,
     )
+
+
+def _too_few(problem: str, absent: Mapping[str, str]) -> RoundError:
+    reasons = "".join(f"\n  site {site}: {why}" for site, why in absent.items())
+    return RoundError(f"{problem}:{reasons}\nOnce that is put right, the same command resumes.")
 
 
 def _require_subgroup(plan: Plan, can_mine: Collection[bool]) -> None:

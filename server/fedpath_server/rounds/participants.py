@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fedpath.errors import PlanError
 from fedpath.plan.schema import Plan
+from fedpath_server.hub.roster import same_site
 from fedpath_server.rounds.averaging import MIN_SITES_TO_TRIM
 
 
@@ -36,3 +37,20 @@ def participants(plan: Plan, sites: Collection[str], only_at: str | None = None)
             f"{', '.join(unweighted)}. Give every training site a weight."
         )
     return Participants(list(sites), quorum)
+
+
+def check_sites(plan: Plan, sites: Collection[str], base_trained_at: Collection[str] = ()) -> None:
+    """Before a run begins. Later a weighted site may be revoked, and the run must go on."""
+    participants(plan, sites)
+    weights = plan.aggregation.site_weights
+    if isinstance(weights, dict) and (unknown := [name for name in weights if name not in sites]):
+        raise PlanError(
+            f"aggregation.site_weights names {', '.join(unknown)}, and the training sites are "
+            f"{', '.join(sites)}. Remove the others."
+        )
+    seen = [site for site in sites if any(same_site(site, other) for other in base_trained_at)]
+    if plan.cohort.folds and seen:
+        raise PlanError(
+            f"The base model was trained at {', '.join(seen)}, so a fold there would validate on "
+            "patients that it has learnt. Leave out the folds, or change model.base."
+        )

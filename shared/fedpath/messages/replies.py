@@ -44,7 +44,8 @@ class Update(Record):
     tiles: NonNegativeInt
     loss: float | None
     """None if it was not finite."""
-    mined_regions: NonNegativeInt
+    mined_regions: NonNegativeInt | None
+    """None if, beside an earlier count, it would describe a few patients."""
     set_aside: NonNegativeInt
     can_mine: bool = True
     """Whether it has enough patients in the subgroup that the plan mines."""

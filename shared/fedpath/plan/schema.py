@@ -84,6 +84,8 @@ class Plan(Stored):
             )
         if self.model.trained_blocks is not None and self.model.base == "random":
             raise ValueError("model.trained_blocks would freeze random weights; change model.base")
+        if self.mining.subgroup and self.mining.first_round > self.training.rounds:
+            raise ValueError("the run would end before it mines; lower mining.first_round")
         if self.recipe.tissue_model and self.recipe.modality != "slide":
             raise ValueError("recipe.tissue_model screens slides; remove it from a patch plan")
         return self

@@ -99,6 +99,13 @@ class Mining(Record):
     subgroup: dict[Word, Word] = Field(default_factory=dict, max_length=8)
     """Only cases with these values in these columns of the manifest are mined."""
 
+    @field_validator("subgroup", mode="before")
+    @classmethod
+    def _columns_and_words(cls, value: object) -> object:
+        if not isinstance(value, dict) or not all(isinstance(v, str) for v in value.values()):
+            raise ValueError('give a column and a quoted word, as { procedure = "axillary" }')
+        return value
+
     def is_due(self, round_number: int) -> bool:
         since = round_number - self.first_round
         return self.enabled and since >= 0 and since % self.every_rounds == 0
@@ -115,8 +122,12 @@ class Aggregation(Record):
     @field_validator("site_weights", mode="before")
     @classmethod
     def _known_weighting(cls, value: object) -> object:
-        if not isinstance(value, dict) and value not in ("proportional", "equal"):
-            raise ValueError('use "proportional", "equal", or a table such as { a = 2, b = 1 }')
+        numbers = value.values() if isinstance(value, dict) else [None]
+        chosen = all(isinstance(number, int | float) and number > 0 for number in numbers)
+        if not chosen and value not in ("proportional", "equal"):
+            raise ValueError(
+                'use "proportional", "equal", or a table of numbers above 0, as { a = 2, b = 1 }'
+            )
         return value
 
     @model_validator(mode="after")
