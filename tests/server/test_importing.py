@@ -44,7 +44,7 @@ def test_a_classifier_for_other_classes_may_be_a_base_but_not_an_incumbent(hub, 
     network.reset_classifier(1000)
     file.write_bytes(weights_of(network.state_dict()))
     base = base_of(PLAN.replace(model=PLAN.model.replace(base=str(file))))
-    assert parse_weights(base.weights)[0]["conv1.weight"].equal(network.conv1.weight)
+    assert parse_weights(base.weights)[0]["conv1.0.weight"].equal(network.conv1[0].weight)
     with pytest.raises(PlanError, match=r"fc\.weight"):
         import_model(hub, None, file, PLAN, None, ["a"])
 
