@@ -300,7 +300,7 @@ def test_a_site_that_trained_an_imported_model_cannot_judge_its_descendant(promo
 
 def test_a_comparison_resumes_only_from_the_same_base_and_its_winner_is_not_retrained(promoted):
     folder = promoted.folder
-    plan = RETRAINING.replace('"champion"', '"start.safetensors"').replace("= 9", "= 1")
+    plan = RETRAINING.replace('"champion"', '"start.safetensors"').replace("s = 9", "s = 1")
     (folder / "tried.toml").write_text(plan.replace('"older"', '"tried"'))
     rankings = []
     for seed, repeats in ((1, 1), (2, 2)):
