@@ -62,7 +62,7 @@ def test_a_weights_file_may_have_another_classifier_but_no_other_misfit(hub, tmp
     safetensors.torch.save_file(given, tmp_path / "w")
     plan = load_plan("pcam")
     choice = plan.model.replace(architecture="resnet10t", base=str(tmp_path / "w"))
-    model, _ = base_model(plan.replace(model=choice), Registry(hub))
+    model = base_model(plan.replace(model=choice), Registry(hub))
     loaded = safetensors.torch.load(model.weights)
     assert loaded["layer4.0.conv1.weight"].equal(given["layer4.0.conv1.weight"])
     assert loaded["fc.bias"].shape == (2,)
