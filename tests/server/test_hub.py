@@ -61,7 +61,7 @@ def test_a_weights_file_may_have_another_classifier_but_no_other_misfit(hub, tmp
     given = timm.create_model("resnet10t").state_dict()
     safetensors.torch.save_file(given, tmp_path / "w")
     plan = load_plan("pcam")
-    choice = plan.model.replace(architecture="resnet10t", base=str(tmp_path / "w"))
+    choice = plan.model.replace(architecture="resnet10t", base=str(tmp_path / "w"), blocks=None)
     model = base_model(plan.replace(model=choice), Registry(hub))
     loaded = safetensors.torch.load(model.weights)
     assert loaded["layer4.0.conv1.weight"].equal(given["layer4.0.conv1.weight"])
