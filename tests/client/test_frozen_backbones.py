@@ -13,7 +13,7 @@ from fedpath.models.parts import join_weights, split_weights
 from fedpath.plan.loading import load_plan
 from fedpath.plan.training import Mining, Training
 from fedpath_client.cohort.manifest import read_manifest
-from fedpath_client.training.rounds import LocalTraining
+from fedpath_client.local_round import LocalTraining
 from helpers import CPU, PATCHES, base_of, random_model, texture, work_of, write_patch_site
 
 TILES = np.stack([texture(96, 96, seed) for seed in range(11)])

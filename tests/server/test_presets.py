@@ -8,7 +8,7 @@ from PIL import Image
 from fedpath.outlines.asap import asap_xml
 from fedpath.plan.loading import load_plan, preset_names
 from fedpath_client.cohort.case import Case
-from fedpath_client.training.rounds import LocalTraining
+from fedpath_client.local_round import LocalTraining
 from fedpath_server.demo.hospitals import write_pyramid
 from fedpath_server.rounds.averaging import Averager
 from helpers import CPU, base_of, scorer_of, texture, work_of

@@ -18,8 +18,8 @@ from fedpath_client.agent.disclosure import Disclosures, Look, may_disclose, sup
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.selection import validation_cases
 from fedpath_client.evaluation.models import outcomes_on_same_cases
+from fedpath_client.local_round import LocalTraining
 from fedpath_client.site import Site
-from fedpath_client.training.rounds import LocalTraining
 
 
 class DeclinedError(FedpathError):
