@@ -8,10 +8,9 @@ import tempfile
 from itertools import cycle, islice
 from pathlib import Path
 
-from measuring import measure
-
 from fedpath_client.cohort.manifest import read_manifest
 from fedpath_client.cohort.table import write_table
+from measuring import measure
 
 if __name__ == "__main__":
     cases = read_manifest(Path(sys.argv[1]))

@@ -13,11 +13,11 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import tifffile
-from measuring import measure
 
 from fedpath.imaging.pixels import resized
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.view import SlideView
+from measuring import measure
 
 WIDTH, HEIGHT, MPP, TILE = 100_000, 200_000, 0.25, 512
 

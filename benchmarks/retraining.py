@@ -21,7 +21,8 @@ import tomli_w
 
 from fedpath.bundle import read_bundle
 from fedpath.inference.hardware import Hardware
-from fedpath.inference.scorer import Scorer, threshold_logit
+from fedpath.inference.scorer import Scorer
+from fedpath.logits import logit_of
 from fedpath.metrics.bootstrap import measure
 from fedpath.plan.loading import load_plan
 from fedpath_client.cohort.case import SetAside
@@ -67,7 +68,7 @@ def held_out(run, cohort):
         for outcome in filter(lambda outcome: outcome.matches, outcomes):
             result["lesions"] += outcome.matches.lesion_scores.tolist()
             result["false"] += [] if outcome.positive else outcome.matches.false_scores.tolist()
-    result["threshold"] = threshold_logit(model.spec.thresholds)
+    result["threshold"] = logit_of(model.spec.thresholds.probability)
     record.write_text(json.dumps(result))
     return result
 

@@ -50,6 +50,7 @@ tiles_per_case = 12
 batch_size = 16
 [evaluation]
 bootstrap_samples = 500
+permutations = 500
 """
 
 
@@ -124,12 +125,17 @@ def scorer_of(model):
     return Scorer.load(model, CPU)
 
 
-def save_bundle(folder, model):
+def card_of(model, version=1):
     lineage = Lineage(
         run=1, round=1, plan_sha256="0" * 64, base="random", base_sha256="0" * 64, training_sites=()
     )
-    card = ModelCard(name="m", version=1, spec=model.spec, evaluation=Evaluation(), lineage=lineage)
-    write_bundle(folder, card, model)
+    return ModelCard(
+        name="m", version=version, spec=model.spec, evaluation=Evaluation(), lineage=lineage
+    )
+
+
+def save_bundle(folder, model):
+    write_bundle(folder, card_of(model), model)
     return folder
 
 

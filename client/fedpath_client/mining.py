@@ -45,7 +45,8 @@ class HardNegatives(Stored):
 def mining_model(model: Model, mining: Mining) -> Model:
     """The same weights, read with the thresholds that the plan sets for mining."""
     own = mining.model_dump(include={"probability", "min_diameter_um"}, exclude_none=True)
-    thresholds = model.spec.thresholds.replace(**own, faint_probability=None)
+    unused = {"faint_probability": None, "operating_probability": None}
+    thresholds = model.spec.thresholds.replace(**own, **unused)
     return Model(model.spec.replace(thresholds=thresholds), model.weights)
 
 

@@ -1,11 +1,12 @@
 """A site's folder: its settings, its key, and what it remembers."""
 
+import json
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from fedpath.errors import StateError
 from fedpath.files import exclusive, write_atomic
@@ -21,6 +22,7 @@ from fedpath_client.cohort.splits import SplitRecord, assign_splits, with_splits
 SETTINGS_FILE = "site.toml"
 KEY_FILE = "site.key"
 MIN_PATIENTS = 5
+_USUAL_SUBGROUPS = ("subtype", "procedure", "organ", "preparation", "scanner")
 _SPLITS_FILE = "splits.json"
 _MEMBERSHIP_FILE = "membership.json"
 
@@ -32,7 +34,8 @@ role = "{role}"  # a held-out site never trains
 manifest = {manifest}
 
 min_patients = 5  # figures that rest on fewer patients stay here
-look_budget = 20  # how many candidates a held-out site will judge
+look_budget = 20  # how many times a held-out site will score models
+subgroups = {subgroups}  # columns to report on
 cache_gb = 20  # disk for decoded tiles
 features_gb = 20  # disk for a frozen backbone's features
 device = "auto"  # or "cpu", "cuda:1", ...
@@ -40,12 +43,15 @@ precision = "mixed"  # or "full"
 # loader_workers = 4  # by default none on a CPU, and up to 8 beside a GPU
 """
 
+Column = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+
 
 class Settings(Stored):
     role: Role
     manifest: Path
     min_patients: int = Field(MIN_PATIENTS, ge=1)
     look_budget: int = Field(20, ge=0)
+    subgroups: tuple[Column, ...] = _USUAL_SUBGROUPS
     cache_gb: float = Field(20, ge=0)
     features_gb: float = Field(20, ge=0)
     device: str = "auto"
@@ -100,7 +106,9 @@ class Site:
         membership = Membership(name=invitation.site, coordinator=invitation.coordinator)
         membership.save(folder / _MEMBERSHIP_FILE)
         location = toml_string(str(manifest.absolute()))
-        text = _SETTINGS_TEMPLATE.format(role=invitation.role, manifest=location)
+        text = _SETTINGS_TEMPLATE.format(
+            role=invitation.role, manifest=location, subgroups=json.dumps(_USUAL_SUBGROUPS)
+        )
         write_atomic(folder / SETTINGS_FILE, text.encode())
         return cls.open(folder)
 

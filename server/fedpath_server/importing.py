@@ -53,6 +53,7 @@ def import_model(
         "name": name or (plan.name if plan else card.name),
         "lineage": card.lineage.replace(run=0, round=0, training_sites=sites),
         "gate": None,
+        "scope": None,
     }
     card = validated(ModelCard, fields, "--name", StateError)
     if champion := registry.champion(card.name):
@@ -76,9 +77,7 @@ def import_model(
 def _from_bundle(folder: Path) -> tuple[ModelCard, Model]:
     card, model = read_bundle(folder)
     load_network(model.spec, parse_weights(model.weights)[0])
-    origin = card.lineage.replace(
-        base=f"{card.name} version {card.version}", base_sha256=model.spec.weights_sha256
-    )
+    origin = card.lineage.replace(base=card.title, base_sha256=model.spec.weights_sha256)
     return card.replace(lineage=origin), model
 
 

@@ -1,17 +1,21 @@
 """`server check`: asking each site whether it can run a plan, before any training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from fedpath.errors import MessageError, PlanError
+from fedpath.errors import MessageError, PlanError, StateError
 from fedpath.messages.enrolment import Role
 from fedpath.messages.replies import ADVICE, Readiness, Result
 from fedpath.messages.tasks import Survey
 from fedpath.plan.schema import Plan
+from fedpath.plan.subgroups import titles
 from fedpath.records import Record
 from fedpath.terminal import print_table
-from fedpath_server.hub.federation import Federation
+from fedpath_server.hub.federation import Federation, disconnected
 from fedpath_server.hub.roster import Roster
+from fedpath_server.hub.state import Hub
+from fedpath_server.registry import Registry
 from fedpath_server.rounds.base_model import design
+from fedpath_server.rounds.origin import origin_of
 from fedpath_server.rounds.participants import check_sites
 
 
@@ -27,10 +31,9 @@ class PlanReadiness(Record):
     sites: dict[str, SiteReadiness]
 
 
-def check_plan(
-    plan: Plan, roster: Roster, online: set[str], federation: Federation
-) -> PlanReadiness:
+def check_plan(plan: Plan, hub: Hub, federation: Federation) -> PlanReadiness:
     spec, _ = design(plan)  # a typo is not the sites' fault
+    roster = Roster(hub)
     members = roster.members()
     reports: dict[str, Readiness] = {}
 
@@ -44,12 +47,9 @@ def check_plan(
         arguments=spec.arguments,
         recipe=plan.recipe.replace(tissue_model=None),
         slide_labels=plan.training.slide_labels,
+        subgroups=plan.evaluation.subgroups,
     )
-    absent = {
-        name: "its `client start` is not connected" if member.public_key else "it has not enrolled"
-        for name, member in members.items()
-        if member.public_key not in online
-    }
+    absent = disconnected(hub)
     asked = [name for name in members if name not in absent]
     absent |= federation.ask(asked, survey, [], accept, plan.participation.deadline_minutes)
     sites = {
@@ -62,12 +62,34 @@ def check_plan(
     }
     obstacles = [f"Site {name}: {site.obstacle}." for name, site in sites.items() if site.obstacle]
     try:
-        check_sites(plan, roster.members("train"))
-    except PlanError as error:
+        trained_at = origin_of(plan, Registry(hub)).training_sites
+        check_sites(plan, roster.members("train"), trained_at)
+    except (PlanError, StateError) as error:
         obstacles.append(str(error))
     if not roster.members("holdout"):
         obstacles.append("The gate needs a site with the role holdout. Invite one.")
+    if not absent:
+        obstacles += _for_the_gate(plan, list(reports.values()))
     return PlanReadiness(ready=not obstacles, obstacles=obstacles, sites=sites)
+
+
+def _for_the_gate(plan: Plan, reports: Sequence[Readiness]) -> Iterator[str]:
+    """What would make its verdict insufficient, however well the model had trained."""
+    rules = plan.gate
+    limited = any(rules.max_drop(name) < 1 for name in rules.metrics(plan.recipe))
+    if limited and not plan.cohort.folds and not any(r.splits.get("val") for r in reports):
+        yield (
+            "No training site shows enough validation patients to fix the threshold, or to measure "
+            "the drop to the held-out sites. Add some, or set the gate's limits on the drop to 1."
+        )
+    for title in titles(plan.evaluation.subgroups) if rules.require_subgroups else ():
+        reasons = [report.subgroups[title] for report in reports if title in report.subgroups]
+        if reasons and all(reasons):
+            why = "; ".join(sorted(set(map(str, reasons))))
+            yield (
+                f"No held-out site could report on {title} ({why}). "
+                "Check the word against their manifests, or set gate.require_subgroups = false."
+            )
 
 
 def _obstacle(plan: Plan, report: Readiness) -> str | None:

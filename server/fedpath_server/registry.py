@@ -4,13 +4,17 @@ MLflow mirrors it. Sites are served from here, so an alias moved by hand release
 """
 
 import getpass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 from pydantic import AwareDatetime
 
 from fedpath.bundle import CARD_FILE, Model, ModelCard, read_bundle, read_card, write_bundle
 from fedpath.errors import StateError
+from fedpath.files import exclusive
 from fedpath.records import Record, Stored
 from fedpath_server.hub.state import Hub
 
@@ -21,6 +25,12 @@ class Promotion(Record):
     version: int
     by: str
     at: AwareDatetime
+    action: Literal["promoted", "rolled back"] = "promoted"
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        said = f"{self.action} by {self.by} on {self.at:%Y-%m-%d at %H:%M} UTC"
+        return f"{said}: {self.reason}" if self.reason else said
 
 
 class _Promotions(Stored):
@@ -62,8 +72,11 @@ class Registry:
         card.save(self.folder(card.name, card.version) / CARD_FILE)
 
     def champions(self, name: str) -> list[ModelCard]:
-        """Every version that was promoted, the current champion last."""
-        return [read_card(self.folder(name, entry.version)) for entry in self._promotions(name)]
+        """Every version that was promoted and not rolled back, the current champion last."""
+        versions: list[int] = []
+        for entry in self.history(name):
+            versions = [*versions, entry.version] if entry.action == "promoted" else versions[:-1]
+        return [read_card(self.folder(name, version)) for version in versions]
 
     def champion(self, name: str) -> ModelCard | None:
         return next(reversed(self.champions(name)), None)
@@ -84,22 +97,67 @@ class Registry:
         )
 
     def require_champion(self, name: str | None) -> ModelCard:
-        promoted = sorted(file.parent.name for file in self._root.glob("*/promotions.json"))
+        ever = sorted(file.parent.name for file in self._root.glob("*/promotions.json"))
+        promoted = [each for each in ever if self.champion(each)]
+        if (name in ever and name not in promoted) or (ever and not promoted):
+            raise StateError(
+                f"{name or ever[0]} was rolled back, and has no champion until `server promote` "
+                "makes one. Stop using the copies that were pulled."
+            )
         if not promoted:
             raise StateError("No model has been promoted yet. That takes `server promote`.")
         if name not in promoted and (name or len(promoted) > 1):
             raise StateError(f"Name one of the promoted models: {', '.join(promoted)}.")
         return self.champions(name or promoted[0])[-1]
 
-    def promote(self, card: ModelCard) -> None:
-        try:
-            user = getpass.getuser()
-        except (KeyError, OSError):  # a container's user may have no name
-            user = "unknown"
-        entry = Promotion(version=card.version, by=user, at=datetime.now(UTC))
-        record = _Promotions(promotions=(*self._promotions(card.name), entry))
-        record.save(self._root / card.name / "promotions.json")
+    def promote(self, card: ModelCard, by: str | None = None) -> None:
+        """Only on a pass against the model that is the incumbent at this moment."""
+        with self._amending(card.name) as history:
+            incumbent = self.incumbent(card.name)
+            version = incumbent.version if incumbent else None
+            if version == card.version:
+                return
+            if not card.gate or (card.gate.verdict, card.gate.incumbent_version) != (
+                "pass",
+                version,
+            ):
+                raise StateError(
+                    f"{card.title} has not passed against the present incumbent. "
+                    "Run `server promote` again."
+                )
+            history.append(Promotion(version=card.version, by=by or _user(), at=datetime.now(UTC)))
 
-    def _promotions(self, name: str) -> tuple[Promotion, ...]:
+    def roll_back(
+        self, name: str | None, version: int | None, by: str | None, reason: str | None
+    ) -> ModelCard:
+        """Undoes the latest promotion, if it is that of `version`. Returns the model withdrawn."""
+        name = self.require_champion(name).name
+        with self._amending(name) as history:
+            card = self.require_champion(name)
+            if version not in (None, card.version):
+                raise StateError(
+                    f"The champion is {card.title}, not version {version}. Nothing was changed."
+                )
+            entry = Promotion(version=card.version, by=by or _user(), at=datetime.now(UTC))
+            history.append(entry.replace(action="rolled back", reason=reason))
+        return card
+
+    def history(self, name: str) -> tuple[Promotion, ...]:
         path = self._root / name / "promotions.json"
         return _Promotions.load(path).promotions if path.exists() else ()
+
+    @contextmanager
+    def _amending(self, name: str) -> Iterator[list[Promotion]]:
+        """A rollback does not wait for a run or a gate to end, so this has a lock of its own."""
+        path = self._root / name / "promotions.json"
+        with exclusive(path.with_suffix(".lock"), f"{path} is busy. Try again.", 10):
+            history = list(self.history(name))
+            yield history
+            _Promotions(promotions=tuple(history)).save(path)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"

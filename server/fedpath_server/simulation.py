@@ -19,7 +19,7 @@ from fedpath.plan.schema import Plan
 from fedpath.records import Stored
 from fedpath.terminal import log
 from fedpath.verdict import Verdict
-from fedpath_server.hub.federation import online_keys, open_federation
+from fedpath_server.hub.federation import disconnected, online_keys, open_federation
 from fedpath_server.hub.roster import Roster
 from fedpath_server.hub.state import LOOPBACK, Hub, free_ports
 from fedpath_server.processes import Children
@@ -27,6 +27,7 @@ from fedpath_server.registry import Registry
 from fedpath_server.rounds.ledger import Ledger
 
 CLIENT = ("-m", "fedpath_client")
+_RESULTS = ("hub", "model", "report.html", "result.json")
 
 
 class Layout(Stored):
@@ -81,7 +82,7 @@ def local_federation(out: Path, layout: Layout) -> Iterator[LocalFederation]:
     record = out / "simulation.json"
     if record.exists() and Layout.load(record) != layout:
         raise StateError(f"{out} holds a simulation of other sites. Choose another --out.")
-    if not record.exists() and any((out / n).exists() for n in ("hub", "model", "result.json")):
+    if not record.exists() and any((out / n).exists() for n in _RESULTS):
         raise StateError(f"{out} has files that a simulation would replace. Choose another --out.")
     layout.save(record)
     with (
@@ -132,10 +133,15 @@ def _pool(settings_file: Path, sites: Iterable[str]) -> None:
     write_atomic(settings_file, tomli_w.dumps(settings).encode())
 
 
-def train_and_promote(local: LocalFederation, plan: Plan) -> tuple[ModelCard, Verdict]:
-    """Runs the plan, promotes on a pass, and writes `model/` and `result.json`."""
+def train_and_promote(
+    local: LocalFederation, plan: Plan, *, leave_one_out: bool = False, matrix: bool = False
+) -> tuple[ModelCard, Verdict]:
+    """Runs the plan, promotes on a pass, and writes `model/`, `report.html` and `result.json`."""
+    from fedpath_server.candidates import train_candidate
     from fedpath_server.gate.judging import Gate
-    from fedpath_server.rounds.loop import Coordinator
+    from fedpath_server.matrix.scoring import score_models, with_incumbent
+    from fedpath_server.matrix.table import Matrices
+    from fedpath_server.publishing import publish
     from fedpath_server.tracking import open_tracker
 
     hub, registry = local.hub, Registry(local.hub)
@@ -143,9 +149,13 @@ def train_and_promote(local: LocalFederation, plan: Plan) -> tuple[ModelCard, Ve
         open_federation(hub, local.children.check) as federation,
         open_tracker(hub.settings.mlflow_uri) as tracker,
     ):
-        run = Coordinator(hub, federation, tracker).run(plan)
-        verdict = Gate(hub, federation, tracker).promote(registry.find(plan.name, run.version))
-    card = registry.find(plan.name, run.version)
+        card, _ = train_candidate(hub, federation, tracker, plan, leave_one_out=leave_one_out)
+        card, verdict = Gate(hub, federation).promote(card)
+        if matrix:
+            local.children.wait_until(lambda: not disconnected(hub))
+            cards = with_incumbent(registry, card)
+            Matrices(hub).add(score_models(hub, federation, cards, card.evaluation))
+        write_atomic(local.out / "report.html", publish(hub, tracker, card).read_bytes())
     write_bundle(local.out / "model", card, registry.model(card))
     result = simulation_result(hub, card, verdict)
     write_atomic(local.out / "result.json", json.dumps(result, indent=1).encode())
@@ -155,13 +165,13 @@ def train_and_promote(local: LocalFederation, plan: Plan) -> tuple[ModelCard, Ve
 def simulation_result(hub: Hub, card: ModelCard, verdict: Verdict) -> dict[str, object]:
     """Training sites show the best round's validation, and have no incumbent."""
     result = verdict.model_dump(mode="json")
-    validation = Ledger(hub).run(card.lineage.run).best_round.validation or {}
+    validation = Ledger(hub).run(card.lineage.run).best_round.figures
     figures = result["sites"] | {
-        site: {"candidate": answer.comparison.figures[0].model_dump(mode="json")}
-        for site, answer in validation.items()
+        site: {"candidate": own.model_dump(mode="json")} for site, own in validation.items()
     }
     result["sites"] = {
         site: {"role": member.role, "candidate": None, "incumbent": None, **figures.get(site, {})}
         for site, member in Roster(hub).members().items()
     }
-    return {"name": card.name, "version": card.version, "round": card.lineage.round, **result}
+    stated = card.model_dump(mode="json", include={"name", "version", "scope"})
+    return {**stated, "round": card.lineage.round, **result}

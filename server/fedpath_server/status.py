@@ -10,7 +10,7 @@ from fedpath.verdict import Answer
 from fedpath_server.hub.federation import is_steered, online_keys
 from fedpath_server.hub.roster import Roster
 from fedpath_server.hub.state import Hub
-from fedpath_server.registry import Registry
+from fedpath_server.registry import Promotion, Registry
 from fedpath_server.rounds.ledger import Ledger, Round, Run
 from fedpath_server.rounds.schedule import is_over
 
@@ -36,6 +36,7 @@ class VersionStatus(Record):
     gate: Answer | None
     champion: bool
     imported: bool
+    history: list[Promotion]
 
 
 class Status(Record):
@@ -68,6 +69,7 @@ def read_status(hub: Hub) -> Status:
                 gate=card.gate.verdict if card.gate else None,
                 champion=card == registry.champion(card.name),
                 imported=card == registry.imported(card.name),
+                history=[e for e in registry.history(card.name) if e.version == card.version],
             )
             for card in registry.cards()
         ],
@@ -116,13 +118,14 @@ def print_status(status: Status) -> None:
     if status.models:
         print()
         print_table(
-            ("model", "version", "gate", ""),
+            ("model", "version", "gate", "", ""),
             [
                 (
                     m.name,
                     m.version,
                     m.gate or "-",
                     "champion" * m.champion + "imported" * m.imported,
+                    m.history[-1] if m.history else "",
                 )
                 for m in status.models
             ],

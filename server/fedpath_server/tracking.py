@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,17 +12,25 @@ from statistics import fmean
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from fedpath.bundle import CARD_FILE, ModelCard
 from fedpath.errors import FederationError
-from fedpath.metrics.figures import Figures
+from fedpath.metrics.figures import Figures, MeasureName
+from fedpath.plan.recipe import METRIC_NAMES
 from fedpath.records import Record
 from fedpath.verdict import Verdict
+from fedpath_server.registry import Promotion
 from fedpath_server.rounds.ledger import Round, Run
 
 CHAMPION_ALIAS = "champion"
-_USERS_TABLES = ("subgroup", "site_weights")
+_USERS_TABLES = ("subgroup", "subgroups", "site_weights")
 """Their keys are free text, which MLflow does not take in a parameter's name."""
+_EACH_ROUND: tuple[MeasureName, ...] = (*METRIC_NAMES, "patch_auc", "false_per_slide")
+_AT_THE_GATE: tuple[MeasureName, ...] = (*_EACH_ROUND, "sensitivity", "specificity")
+_MAX_TAG_LENGTH = 5000
+_PYFUNC_LOADER = "fedpath_client.prediction.pyfunc"
 _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -71,8 +80,7 @@ class Tracker:
             values[f"set_aside/{site}"] = entry.set_aside(site) or None
             if run.plan.mining.enabled:
                 values[f"mined_regions/{site}"] = update.mined_regions
-        figures = {site: a.comparison.figures[0] for site, a in (entry.validation or {}).items()}
-        self._log(run, values | _metric_values("", figures), entry.number)
+        self._log(run, values | _metric_values("", entry.figures, _EACH_ROUND), entry.number)
         for site, why in entry.absent.items():
             self._client.set_tag(run.mlflow_run_id, f"absent/round {entry.number}/{site}", why)
 
@@ -93,23 +101,62 @@ class Tracker:
         return int(self._client.create_model_version(name, source, run_id, dict(tags)).version)
 
     def log_bundle(self, run_id: str, folder: Path) -> None:
+        """With the file that makes it a pyfunc. That names installed code, and holds none."""
         self._client.log_artifacts(run_id, str(folder), "model")
+        signature = ModelSignature(
+            Schema([ColSpec("string", "path")]), params=ParamSchema([ParamSpec("mpp", "double", 0)])
+        )
+        flavour = {"loader_module": _PYFUNC_LOADER, "python_version": platform.python_version()}
+        model = Model(run_id=run_id, signature=signature, flavors={"python_function": flavour})
+        self._client.log_text(run_id, model.to_yaml(), "model/MLmodel")
 
     def log_files(self, run_id: str, files: Iterable[Path]) -> None:
         for file in files:
             self._client.log_artifact(run_id, str(file))
 
+    def log_texts(self, run_id: str, texts: Mapping[str, str]) -> None:
+        for path, text in texts.items():
+            self._client.log_text(run_id, text, path)
+
     def log_verdict(self, run: Run, verdict: Verdict, bundle: Path) -> None:
         candidate = {site: evidence.candidate for site, evidence in verdict.sites.items()}
         incumbent = {site: evidence.incumbent for site, evidence in verdict.sites.items()}
-        values = _metric_values("held_out_", candidate) | _metric_values("incumbent_", incumbent)
+        values = _metric_values("held_out_", candidate, _AT_THE_GATE)
+        values |= _metric_values("incumbent_", incumbent, METRIC_NAMES)
         self._log(run, values, run.best_round.number)
         self._client.log_artifact(run.mlflow_run_id, str(bundle / CARD_FILE), "model")
         self._client.set_tag(run.mlflow_run_id, "gate", verdict.verdict)
-        self._client.set_model_version_tag(run.plan.name, str(run.version), "gate", verdict.verdict)
 
-    def set_champion(self, card: ModelCard) -> None:
-        self._client.set_registered_model_alias(card.name, CHAMPION_ALIAS, str(card.version))
+    def describe(self, card: ModelCard, history: Iterable[Promotion]) -> str:
+        """Puts the lineage, verdict and promotions on the model version. Returns its run's id."""
+        lineage, verdict = card.lineage, card.gate
+        tags: dict[str, object] = {
+            "training_sites": ", ".join(lineage.training_sites),
+            "base": lineage.base,
+            "base_sha256": lineage.base_sha256,
+            "plan_sha256": lineage.plan_sha256,
+            "operating_probability": card.spec.thresholds.calling_probability,
+        }
+        if verdict:
+            stopped = [r.rule for r in verdict.rulings if r.answer != "pass"]
+            tags["gate"] = verdict.verdict
+            tags["gate_stopped_by"] = "; ".join(stopped) or "nothing"
+            tags["incumbent_version"] = verdict.incumbent_version or "the base model"
+            tags["incumbent_sha256"] = verdict.incumbent_sha256
+            tags["scope"] = card.scope or "none"
+        for entry in history:
+            tags |= {"release": entry} if entry.version == card.version else {}
+        version = self._client.get_model_version(card.name, str(card.version))
+        for key, value in tags.items():
+            if version.tags.get(key) != (text := str(value)[:_MAX_TAG_LENGTH]):
+                self._client.set_model_version_tag(card.name, str(card.version), key, text)
+        return str(version.run_id)
+
+    def set_champion(self, name: str, champion: ModelCard | None) -> None:
+        if champion:
+            self._client.set_registered_model_alias(name, CHAMPION_ALIAS, str(champion.version))
+        else:
+            self._client.delete_registered_model_alias(name, CHAMPION_ALIAS)
 
     def _log(self, run: Run, values: Mapping[str, float | None], step: int) -> None:
         now = int(time.time() * 1000)
@@ -117,12 +164,15 @@ class Tracker:
         self._client.log_batch(run.mlflow_run_id, metrics)
 
 
-def _metric_values(prefix: str, sites: Mapping[str, Figures]) -> dict[str, float | None]:
+def _metric_values(
+    prefix: str, sites: Mapping[str, Figures], names: Iterable[MeasureName]
+) -> dict[str, float | None]:
     values: dict[str, float | None] = {}
-    for name in ("auc", "froc"):
+    for name in names:
         found = {site: m.value for site, figures in sites.items() if (m := figures.metric(name))}
         values |= {f"{prefix}{name}/{site}": value for site, value in found.items()}
-        values[f"{prefix}mean_{name}"] = fmean(found.values()) if found else None
+        if name in METRIC_NAMES and found:
+            values[f"{prefix}mean_{name}"] = fmean(found.values())
     return values
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, model_validator
 
 from fedpath.errors import BundleError
 from fedpath.files import read_bytes, write_atomic
@@ -13,7 +13,7 @@ from fedpath.plan.recipe import ModelSpec
 from fedpath.plan.schema import Evaluation, ModelName
 from fedpath.records import Record, Sha256, Stored
 from fedpath.terminal import print_json
-from fedpath.verdict import Verdict
+from fedpath.verdict import Scope, Verdict
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -62,14 +62,34 @@ class Lineage(Record):
     """Those that trained this model or any of its ancestors."""
 
 
+class OperatingPoint(Record):
+    """How the bundle's operating threshold did on the validation on which it was chosen."""
+
+    sensitivity: float
+    specificity: float
+    sites: tuple[str, ...]
+
+
 class ModelCard(Stored):
     name: ModelName
     version: int
     spec: ModelSpec
     evaluation: Evaluation
     lineage: Lineage
+    operating_point: OperatingPoint | None = None
     gate: Verdict | None = None
+    scope: Scope | None = None
     registered_at: AwareDatetime | None = None
+
+    @model_validator(mode="after")
+    def _judged_as_it_is(self) -> Self:
+        if self.gate and self.gate.weights_sha256 != self.spec.weights_sha256:
+            raise ValueError("its verdict was given on other weights; restore the bundle")
+        return self
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} version {self.version}"
 
     @property
     def is_imported(self) -> bool:
@@ -103,4 +123,5 @@ def export_bundle(folder: Path | None, card: ModelCard, model: Model, as_json: b
     if as_json:
         print_json({"name": card.name, "version": card.version, "path": str(folder)})
     else:
-        print(f"Pulled {card.name} version {card.version} to {folder}")
+        print(f"Pulled {card.title} to {folder}")
+        print(card.scope or "It has not passed the gate, so it is not shown to work anywhere.")

@@ -19,6 +19,12 @@ EXIT_SET_ASIDE = 3
 _LOG_PROGRESS_EVERY_SECONDS = 15
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+SubgroupOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--subgroup", metavar="COLUMN=WORD,WORD", help="Report on these, not on the plan's."
+    ),
+]
 
 log = logging.getLogger("fedpath")
 

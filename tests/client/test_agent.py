@@ -8,7 +8,7 @@ from fedpath.bundle import Model, sha256
 from fedpath.messages.enrolment import Coordinator, Invitation
 from fedpath.messages.replies import Reason, Refusal, Reply, Request
 from fedpath.messages.signing import Signed, create_key, public_pem
-from fedpath.messages.tasks import Compare, Parcel, Survey, Task, Train, Validate
+from fedpath.messages.tasks import Compare, Parcel, Score, Survey, Task, Train, Validate
 from fedpath.metrics.figures import Undefined
 from fedpath.models.parts import split_weights
 from fedpath.plan.schema import Evaluation
@@ -22,6 +22,7 @@ from helpers import PATCHES, random_model, write_patch_site
 TRAIN = Train(run="0" * 32, round=1, seed=0, training=Training(), mining=Mining(first_round=1))
 VALIDATE = Validate(evaluation=Evaluation(bootstrap_samples=200))
 COMPARE = Compare(evaluation=VALIDATE.evaluation)
+SCORE = Score(evaluation=VALIDATE.evaluation)
 
 
 class Hospital:
@@ -86,11 +87,9 @@ def test_too_few_patients_neither_train_nor_report(tmp_path):
     assert hospital.ask(TRAIN) == refused(Reason.FEW_PATIENTS)
     figures = hospital.ask(VALIDATE).comparison.figures[0]
     assert figures.auc_reason == Undefined.FEW_PATIENTS
-    assert set(figures.model_dump(exclude_none=True)) == {
-        "auc_reason",
-        "froc_reason",
-        "froc_convention",
-    }
+    said = figures.model_dump(exclude_none=True, exclude={"froc_convention"})
+    assert set(said.values()) == {Undefined.FEW_PATIENTS}
+    assert hospital.ask(VALIDATE).sweep is None
 
 
 def test_looks_are_budgeted_and_a_repeated_question_is_free(tmp_path):
@@ -98,11 +97,21 @@ def test_looks_are_budgeted_and_a_repeated_question_is_free(tmp_path):
     first = hospital.ask(COMPARE, (0, 1))
     assert hospital.ask(COMPARE, (2, 1)) == refused(Reason.LOOKS_SPENT)
     assert hospital.ask(COMPARE, (0, 1)) == first
+    assert hospital.ask(SCORE, (0,)) == first.of_first()
+    assert hospital.ask(SCORE, (1,)) == refused(Reason.LOOKS_SPENT)
 
 
-@pytest.mark.parametrize(("removed", "reason"), [(2, Undefined.SMALL_CHANGE), (6, None)])
+def test_a_training_site_scores_its_test_split_or_all_its_cases(tmp_path):
+    hospital = Hospital(tmp_path, "train", ["train"] * 14 + ["test"] * 10)
+    answers = (hospital.ask(SCORE.replace(cases=cases)) for cases in ("test", "all"))
+    assert [answer.comparison.figures[0].cases for answer in answers] == [10, 24]
+
+
+@pytest.mark.parametrize(
+    ("removed", "reason"), [(2, Undefined.SMALL_CHANGE), (6, Undefined.SMALL_CHANGE), (10, None)]
+)
 def test_a_few_patients_cannot_be_had_by_subtracting_two_evaluations(tmp_path, removed, reason):
-    hospital = Hospital(tmp_path, "holdout", ["test"] * 20)
+    hospital = Hospital(tmp_path, "holdout", ["test"] * 22)
     hospital.ask(COMPARE, (0, 1))
     hospital.manifest.write_text("\n".join(hospital.manifest.read_text().splitlines()[:-removed]))
     assert hospital.ask(COMPARE, (2, 1)).comparison.figures[1].auc_reason == reason

@@ -67,7 +67,13 @@ def test_predict_writes_files_that_score_as_evaluate_does(work):
     assert overlay[358, 665, 1] < 230 and overlay[358, 665, 2] < 50 < overlay[358, 100, 2]
 
     evaluated = run_json("client", "evaluate", "model", "m.csv", cwd=work)
-    assert evaluated == run_json("client", "score", "m.csv", "--detections", "out", cwd=work)
+    scored = run_json("client", "score", "m.csv", "--detections", "out", cwd=work)
+    needing_heatmaps = {"patch_auc", "kappa", "sizes", "stages"}
+    assert {name for name in scored if scored[name] != evaluated[name]} == {
+        name + ending for name in needing_heatmaps for ending in ("", "_reason")
+    }
+    assert evaluated["patch_auc"]["value"] > 0.99
+    assert evaluated["sizes"] == [[1, 0, 0], [0, 1, 0], [0, 0, 0]]
     assert (evaluated["auc"]["value"], evaluated["froc"]["value"], evaluated["lesions"]) == (
         1,
         1,

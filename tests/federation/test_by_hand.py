@@ -8,26 +8,29 @@ import ssl
 import time
 from base64 import b64encode
 from dataclasses import replace
+from pathlib import Path
 
 import httpx
+import pandas as pd
 import psutil
 import pytest
-from mlflow import MlflowClient
+from mlflow import MlflowClient, pyfunc
 
-from fedpath.bundle import read_bundle
+from fedpath.bundle import read_bundle, write_bundle
 from fedpath.messages.signing import create_key, public_pem
 from fedpath.models.parts import split_weights
 from fedpath_client.checking.machine import check_hub
 from fedpath_client.site import Site
 from fedpath_server.hub.federation import online_keys
 from fedpath_server.hub.state import Hub, free_ports
+from fedpath_server.rounds.ledger import Ledger
 from helpers import PATCHES, random_model, run, run_json, wait_for, write_patch_site
 
 pytestmark = pytest.mark.federation
 
 TRAINING = ["train"] * 16 + ["val"] * 10
 SITES = {
-    "a": ("train", TRAINING * 2),
+    "a": ("train", TRAINING * 2 + ["test"] * 10),
     "St Olav": ("train", TRAINING),
     "h": ("holdout", ["val"] * 120),
 }
@@ -85,7 +88,7 @@ def promoted(federation):
     assert not federation.mlflow.get_registered_model("spots").aliases
     early = run("client", "pull", cwd=federation.folder / "a", status=1)
     assert "No model has been promoted" in early.stderr
-    assert federation.server("promote")["verdict"] == "pass"
+    assert federation.server("promote", "--by", "the board")["verdict"] == "pass"
     return federation
 
 
@@ -98,7 +101,8 @@ def test_a_site_pulls_the_champion_and_predicts(promoted):
     promoted.server("pull", "--out", "copy")
     card, model = read_bundle(site / "spots-v1")
     assert (card, model) == read_bundle(promoted.folder / "copy")
-    assert card.lineage.training_sites == ("St Olav", "a")
+    assert card.lineage.training_sites == card.operating_point.sites == ("St Olav", "a")
+    assert card.spec.thresholds.operating_probability and card.scope.sites == ("h",)
     local = run_json("client", "evaluate", "spots-v1", "../data/h/manifest.csv", cwd=site)
     assert local["cases"] == 120 and local["auc"] == card.gate.sites["h"].candidate.auc.model_dump()
 
@@ -115,6 +119,22 @@ def test_mlflow_has_the_plan_each_sites_curves_and_the_champion(promoted, tmp_pa
     artifacts = promoted.hub.folder / "mlflow-artifacts"
     (bundle,) = artifacts.glob(f"*/{version.run_id}/artifacts/model")
     assert read_bundle(bundle)[0].gate.verdict == "pass"
+    plots = {path.stem for path in bundle.parent.glob("plots/*.svg")}
+    assert (
+        plots == {"forest-auc", "curves", "learning"} and (bundle.parent / "report.html").exists()
+    )
+    assert version.tags["training_sites"] == "St Olav, a" and "site h" in version.tags["scope"]
+    assert version.tags["release"].startswith("promoted by the board on")
+
+
+def test_the_champion_loads_as_a_pyfunc(promoted, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", promoted.hub.settings.mlflow_uri)
+    model = pyfunc.load_model("models:/spots@champion")
+    paths = [str(promoted.folder / f"data/h/SECRET-{index}.png") for index in (1, 0, "none")]
+    for given in ({"path": paths}, pd.DataFrame({"path": paths})):
+        table = model.predict(given)
+        assert list(table.path) == paths and list(table.status) == ["ok", "ok", "failed"]
+        assert list(table.call.fillna("")) == ["positive", "negative", ""]
 
 
 def test_status(promoted):
@@ -161,7 +181,7 @@ def test_a_site_listens_on_no_port_and_a_folder_serves_one_process(promoted):
 
 def test_both_sides_check_before_a_run(federation):
     report = run_json("client", "check", cwd=federation.folder / "a")
-    assert (report["cases"], report["problems"]) == (52, [])
+    assert (report["cases"], report["problems"]) == (62, [])
     readiness = federation.server("check", "plan.toml")
     sites = {name: site["report"]["splits"] for name, site in readiness["sites"].items()}
     assert sites["a"]["train"] == {"cases": 32, "positive_patients": 16, "negative_patients": 16}
@@ -217,6 +237,49 @@ def test_a_sites_error_stops_the_round_and_the_run_resumes_once_it_is_mended(pro
     version = promoted.server("run", plan)["version"]
     assert promoted.server("promote")["incumbent_version"] == 1
     assert promoted.champion() == version
+
+
+def test_the_matrix_and_a_rollback(promoted):
+    champion = promoted.champion()
+    scores = promoted.server("matrix", f"spots:{champion}", "spots:2")["models"]
+    good, blind = (model["sites"] for model in scores)
+    assert [cell["trained_here"] for cell in good.values()] == [True, True, False]
+    assert [cell["figures"]["cases"] for cell in good.values()] == [None, 10, 120]
+    assert good["h"]["figures"]["auc"]["value"] > blind["h"]["figures"]["auc"]["value"]
+
+    undone = promoted.server("rollback", "--version", champion, "--reason", "a drill")
+    assert undone == {"name": "spots", "withdrawn": champion, "champion": 1}
+    pulled = run_json("client", "pull", cwd=promoted.folder / "a")
+    assert promoted.champion() == pulled["version"] == 1
+    assert promoted.mlflow.get_model_version("spots", champion).tags["release"].endswith("a drill")
+
+
+def test_the_gate_refuses_changed_weights_even_with_a_matching_checksum(promoted):
+    bundle = promoted.hub.folder / "models/spots/2"
+    (card, model), other = read_bundle(bundle), read_bundle(bundle.with_name("1"))[1]
+    (bundle / "weights.safetensors").write_bytes(other.weights)
+    promote = "server", "promote", "spots", "--version", 2
+    assert "does not match its checksum" in run(*promote, cwd=promoted.hub.folder, status=1).stderr
+    write_bundle(bundle, card.replace(spec=other.spec, gate=None), other)
+    assert "does not hold the weights" in run(*promote, cwd=promoted.hub.folder, status=1).stderr
+    write_bundle(bundle, card, model)
+    assert promoted.champion() == 1
+
+
+def test_each_training_site_is_left_out_in_turn(promoted):
+    plan = promoted.plan("turns.toml", "rounds = 3", "rounds = 1")
+    looks = (promoted.folder / "h/disclosures.json").read_bytes()
+    result = promoted.server("run", plan, "--leave-one-out")
+    without = {model["title"]: model["sites"] for model in result["leave_one_out"]["models"]}
+    assert list(without) == ["without St Olav", "without a"]
+    cells = without["without a"]
+    assert [(c["trained_here"], c["figures"]["cases"]) for c in cells.values()] == [
+        (True, 10),
+        (False, 62),
+    ]
+    assert list(Ledger(promoted.hub).latest().best_round.updates) == ["St Olav"]
+    assert (promoted.folder / "h/disclosures.json").read_bytes() == looks
+    assert "Leaving out each training site" in Path(result["report"]).read_text()
 
 
 def test_killing_a_site_the_hub_and_the_coordinator_changes_no_weight(promoted):
@@ -329,7 +392,13 @@ def test_revoking_stopping_and_what_the_hub_is_left_with(promoted):
     terminals = promoted.terminals
     run("server", "revoke", "h", cwd=promoted.hub.folder)
     assert terminals.open["h"].wait(60) == 1 and "revoked" in terminals.output("h")
+    run("server", "revoke", "away", cwd=promoted.hub.folder)
+    rulings = promoted.server("gate", "spots", "--version", 2, status=1)["rulings"]
+    assert [r["detail"] for r in rulings] == ["it judged this model, and has since been revoked"]
     for name in list(terminals.open):
         terminals.stop(name)
+    assert promoted.server("rollback")["champion"] is None
+    store = f"sqlite:///{promoted.hub.folder}/mlflow.db"
+    assert not MlflowClient(store, store).get_registered_model("spots").aliases
     for file in filter(lambda path: path.is_file(), promoted.hub.folder.rglob("*")):
         assert b"SECRET" not in file.read_bytes(), file

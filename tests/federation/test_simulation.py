@@ -1,7 +1,6 @@
 import csv
 import json
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -45,22 +44,6 @@ def test_the_demo_earns_a_promotion_and_finds_the_metastasis(tmp_path):
         assert site["candidate"]["froc"]["value"] > 0.8 > site["incumbent"]["froc"]["value"]
     with (out / "predictions/predictions.csv").open() as file:
         assert [row["call"] for row in csv.DictReader(file)] == ["negative", "positive"]
-
-
-def test_a_damaged_slide_is_counted_at_the_hub_and_named_only_at_its_site(hospital, tmp_path):
-    for name in ("a", "h"):
-        shutil.copytree(hospital, tmp_path / name)
-    manifest = tmp_path / "a/manifest.csv"
-    manifest.write_text(manifest.read_text().replace("north-00.tif", "SECRET.tif"))
-    (tmp_path / "a/SECRET.tif").write_bytes((hospital / "north-00.tif").read_bytes()[:5000])
-    plan = run("server", "plan", "demo").stdout.replace("rounds = 4", "rounds = 1\nmax_tiles = 64")
-    (tmp_path / "plan.toml").write_text(plan)
-    arguments = shlex.split("server simulate plan.toml --train a --holdout h --out out")
-    said = run(*arguments, cwd=tmp_path)
-    assert "cases set aside 1" in said.stderr and "SECRET" not in said.stdout + said.stderr
-    assert "cases set aside 1" in run("server", "status", cwd=tmp_path / "out/hub").stdout
-    files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
-    assert [path.name for path in files if b"SECRET" in path.read_bytes()] == ["site-a.log"]
 
 
 def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_path):

@@ -1,48 +1,37 @@
-from statistics import NormalDist
-
-import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from answers import GOOD, about, site
 from fedpath.messages.replies import Assessment
-from fedpath.metrics.bootstrap import compare
-from fedpath.metrics.figures import Comparison, Figures, Metric
-from fedpath.metrics.statistics import Outcome
-from fedpath.plan.schema import Evaluation, GateRules
-from fedpath_client.agent.disclosure import suppressed
-from fedpath_server.gate.rules import apply_rules, overall
+from fedpath.metrics.figures import Undefined
+from fedpath.plan.schema import GateRules
+from fedpath_client.agent.suppression import withheld
+from fedpath_server.gate.rules import apply_rules, more_patients, overall
+from gate_simulation import Case, rates
+
+SUPPRESSED = Assessment(
+    comparison=withheld(2, "negative-slides", Undefined.FEW_PATIENTS), set_aside=0
+)
 
 
-def site(*models, patients=100, variance=1e-4, set_aside=0, **counts):
-    """Each model is (AUC, FROC), the candidate first."""
-
-    def metric(value):
-        return Metric(value=value, low=max(0, value - 0.05), high=min(1, value + 0.05))
-
-    figures = [
-        Figures(
-            auc=metric(auc),
-            froc=metric(froc),
-            froc_convention="negative-slides",
-            cases=2 * patients,
-            positive_patients=patients,
-            negative_patients=patients,
-            lesion_patients=patients,
-        ).replace(**counts)
-        for auc, froc in models
-    ]
-    variances = [{"auc": variance, "froc": variance}] * (len(models) - 1)
-    comparison = suppressed(Comparison(figures=figures, paired_variances=variances), 5)
-    return Assessment(comparison=comparison, set_aside=set_aside)
-
-
-def judge(*sites, absent=None, rivals=("old",), metrics=("auc", "froc")):
+def rulings_on(*sites, absent=None, rivals=("old",), validation=None, **rules):
+    """By default, validation gave what the first site did."""
     answers = dict(zip("abc", sites, strict=False))
-    rulings = apply_rules(GateRules(), metrics, rivals, answers, absent or {})
+    validated = [
+        one.comparison.figures[0] for one in (sites[:1] if validation is None else validation)
+    ]
+    return apply_rules(
+        GateRules(**rules), ("auc", "froc"), rivals, answers, absent or {}, validated
+    )
+
+
+def judge(*sites, **options):
+    rulings = rulings_on(*sites, **options)
     verdict = overall(rulings)
     return verdict, [r.rule for r in rulings if r.answer == verdict != "pass"]
 
 
-GOOD = (0.95, 0.85)
 EQUAL = site(GOOD, GOOD)
 
 
@@ -83,8 +72,8 @@ def test_small_losses_cannot_add_up():
     "lacking",
     [
         site(GOOD, GOOD, patients=9),
-        site(GOOD, GOOD, patients=4),
-        site(GOOD, GOOD, lesion_patients=4),
+        SUPPRESSED,
+        site(GOOD, GOOD, froc=None, froc_reason=Undefined.FEW_PATIENTS),
         site(GOOD, GOOD, set_aside=11),
         site((0.5, 0), GOOD, patients=9),
     ],
@@ -98,19 +87,64 @@ def test_an_absent_site_or_none_at_all_is_never_a_pass():
     assert judge()[0] == "insufficient"
 
 
-def test_a_candidate_worse_by_the_margin_seldom_passes_at_small_sites():
-    rng, passes = np.random.default_rng(0), 0
-    labels = np.arange(20) % 2
-    shifts = [NormalDist().inv_cdf(auc) * 2**0.5 for auc in (0.94, 0.99)]
-    for _ in range(200):
-        sites = []
-        for _ in range(2):
-            noise = 0.7**0.5 * rng.normal(size=20) + 0.3**0.5 * rng.normal(size=(2, 20))
-            models = [
-                [Outcome(str(i), bool(labels[i]), score) for i, score in enumerate(row)]
-                for row in noise + np.outer(shifts, labels)
-            ]
-            comparison = compare(models, Evaluation(bootstrap_samples=200))
-            sites.append(Assessment(comparison=comparison, set_aside=0))
-        passes += judge(*sites, metrics=("auc",))[0] == "pass"
-    assert passes <= 10
+def test_one_failing_subgroup_is_not_averaged_away():
+    groups = {
+        "ductal": site(GOOD, GOOD, patients=88),
+        "lobular": site((0.8, 0.85), GOOD, patients=12),
+    }
+    both = site((0.935, 0.85), GOOD, subgroups=groups)
+    assert judge(both, both) == ("insufficient", ["AUC in lobular"])
+    groups["lobular"] = site((0.76, 0.85), GOOD, patients=12)
+    both = site((0.93, 0.85), GOOD, subgroups=groups)
+    assert judge(both, both) == ("fail", ["AUC in lobular"])
+
+
+def test_a_named_subgroup_needs_one_site_that_reports_on_it():
+    hidden, shown = (site(GOOD, GOOD, subgroups={"rare": s}) for s in (SUPPRESSED, EQUAL))
+    assert judge(hidden, shown) == ("pass", [])
+    assert judge(hidden, hidden) == ("insufficient", ["evidence in rare"])
+    assert judge(hidden, hidden, require_subgroups=False) == ("pass", [])
+
+
+def test_false_detections_are_limited_and_silence_is_no_way_round_it():
+    noisy = site(GOOD, GOOD, false_per_slide={"value": 35, "low": 20, "high": 50})
+    assert judge(noisy) == ("fail", ["false detections"])
+    assert judge(site(GOOD, GOOD, sensitivity=about(0.1))) == ("fail", ["sensitivity floor"])
+
+
+@pytest.mark.parametrize(
+    ("froc", "verdict"), [(0.74, "pass"), (0.70, "insufficient"), (0.6, "fail")]
+)
+def test_the_drop_from_validation(froc, verdict):
+    held_out = site((0.95, froc), (0.95, froc))
+    stopped = [] if verdict == "pass" else ["FROC drop"]
+    assert judge(held_out, validation=[site((0.99, 0.98))]) == (verdict, stopped)
+
+
+def test_a_drop_that_cannot_be_measured_is_no_pass():
+    assert judge(EQUAL, validation=[SUPPRESSED]) == ("insufficient", ["AUC drop", "FROC drop"])
+    assert judge(EQUAL, validation=[], max_auc_drop=1, max_froc_drop=1) == ("pass", [])
+
+
+@given(st.integers(6, 45), st.floats(-0.03, 0.0), st.floats(0, 0.08))
+def test_as_many_more_patients_as_it_says_would_bring_a_pass(patients, lead, spread):
+    def rulings_with(count):
+        models = (0.95 + lead, 0.85), GOOD
+        return rulings_on(site(*models, patients=count, variance=spread / count))
+
+    more = more_patients(rulings_with(patients))
+    assert overall(rulings_with(patients + (more + 1) // 2)) == "pass"
+    assert overall(rulings_with(patients + int(0.85 * more) // 2 - 1)) != "pass"
+
+
+def test_no_number_of_patients_is_promised_to_a_candidate_behind_by_the_margin():
+    rulings = rulings_on(site((0.89, 0.99), (0.95, 0.7), patients=10))
+    assert (overall(rulings), more_patients(rulings)) == ("insufficient", None)
+
+
+@pytest.mark.parametrize(
+    "case", [Case("auc", 0.99, "shifted", 20), Case("froc", 0.95, "misses", 20)]
+)
+def test_a_candidate_worse_by_the_margin_seldom_passes_at_small_sites(case):
+    found = rates(case, federations=100, resamples=200)
+    assert found["rule"] <= 0.05 and found["site"] >= 0.92

@@ -9,7 +9,7 @@ from fedpath.imaging.tissue import find_tissue
 from fedpath.imaging.view import SlideView
 from fedpath.inference.detections import find_detections
 from fedpath.inference.heatmap import Heatmap, make_heatmap
-from fedpath.inference.scorer import probability
+from fedpath.logits import probability
 from fedpath.metrics.statistics import Froc
 from fedpath.plan.recipe import Clahe, Thresholds
 from fedpath.plan.training import Mining
@@ -20,7 +20,16 @@ from fedpath_client.modalities.slides import Slides
 from fedpath_client.prediction.predicting import predict
 from fedpath_client.prediction.results import ResultFolder
 from fedpath_server.demo.hospitals import write_pyramid
-from helpers import PATCHES, SLIDES, YELLOW, random_model, scorer_of, texture, yellow_detector
+from helpers import (
+    PATCHES,
+    SLIDES,
+    YELLOW,
+    card_of,
+    random_model,
+    scorer_of,
+    texture,
+    yellow_detector,
+)
 
 
 def heatmap_of(path, model):
@@ -111,12 +120,28 @@ def test_a_faint_region_scores_a_slide_but_is_no_call_and_is_not_mined(tmp_path)
     model = Model(model.spec.replace(thresholds=doubting), model.weights)
     (finding,) = Slides(SLIDES).examine([case], scorer_of(model), SetAside())
     assert Froc([finding.outcome], "negative-slides").false_positives == 0
-    (said,) = predict([case], scorer_of(model), ResultFolder(tmp_path / "out", "m", "0" * 64))
+    (said,) = predict([case], scorer_of(model), ResultFolder(tmp_path / "out", card_of(model)))
     assert (said.call, said.detections) == ("negative", 0)
     assert 0.9 < said.score == pytest.approx(probability(finding.outcome.score))
     assert len(read_detections(tmp_path / "out/s.csv")) == 1
     miner = scorer_of(mining_model(model, Mining()))
     assert not next(Slides(SLIDES).examine([case], miner, SetAside())).false_regions
+
+
+@pytest.mark.parametrize(("operating", "call"), [(0.5, "positive"), (0.9999, "negative")])
+def test_the_operating_threshold_makes_the_call_and_moves_no_score(tmp_path, operating, call):
+    pixels = texture(384, 384)
+    pixels[96:288, 96:288] = YELLOW
+    write_pyramid(tmp_path / "s.tif", pixels, 2.0)
+    case, model, scores = Case(tmp_path / "s.tif", "p", "negative"), yellow_detector(), []
+    usual = Thresholds(probability=0.999 if call == "positive" else 0.5, faint_probability=0.3)
+    for thresholds in (usual, usual.replace(operating_probability=operating)):
+        model = Model(model.spec.replace(thresholds=thresholds), model.weights)
+        (finding,) = Slides(SLIDES).examine([case], scorer_of(model), SetAside())
+        scores.append(finding.outcome.score)
+    (said,) = predict([case], scorer_of(model), ResultFolder(tmp_path / "out", card_of(model)))
+    assert scores[0] == scores[1] and said.call == call
+    assert finding.outcome.called == finding.outcome.false_calls == (call == "positive")
 
 
 def test_with_eight_views_a_tile_scores_the_same_however_it_is_turned():

@@ -9,7 +9,8 @@ from fedpath.metrics import lesions
 from fedpath.metrics.bootstrap import compare, measure
 from fedpath.metrics.figures import Undefined
 from fedpath.metrics.lesions import MISSED, Matches, label_lesions, match_detections
-from fedpath.metrics.statistics import FALSE_POSITIVE_RATES, Auc, Froc, Outcome
+from fedpath.metrics.outcome import Outcome
+from fedpath.metrics.statistics import FALSE_POSITIVE_RATES, Auc, Froc
 from fedpath.plan.schema import Evaluation
 
 QUICK = Evaluation(bootstrap_samples=2000)

@@ -11,7 +11,7 @@ from fedpath.errors import (
 )
 from fedpath.messages.replies import Reason, Refusal, Reply, Request, Result, Update
 from fedpath.messages.signing import Signed
-from fedpath.messages.tasks import Compare, Parcel, Survey, Task, Train, Validate
+from fedpath.messages.tasks import Compare, Parcel, Score, Survey, Task, Train, Validate
 from fedpath.terminal import log
 from fedpath_client.agent.duties import DeclinedError, Duties
 from fedpath_client.agent.frozen import models_of
@@ -69,8 +69,10 @@ class Answerer:
                 return update, [weights]
             case Validate() as validation, "train":
                 return self._duties.validate(validation, models), []
-            case Compare() as comparison, "holdout":
-                return self._duties.compare(comparison, models), []
+            case Score() as scoring, "train":
+                return self._duties.score(scoring, models), []
+            case ((Compare() | Score()) as look, "holdout"):
+                return self._duties.look(look.evaluation, models), []
             case Survey() as question, _:
                 return survey(self._site, question, self._duties.hardware), []
             case work, role:

@@ -1,4 +1,4 @@
-"""The three things that a site does when asked: train, validate, and judge a candidate."""
+"""What a site does when asked: train, validate, judge a candidate, and score for the matrix."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,12 @@ from fedpath.inference.features import FeatureCache
 from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
 from fedpath.messages.replies import Assessment, Reason, Update
-from fedpath.messages.tasks import Compare, Train, Validate
-from fedpath.metrics.bootstrap import compare
-from fedpath.metrics.figures import Undefined
+from fedpath.messages.tasks import Score, Train, Validate
+from fedpath.metrics.calls import sweep
+from fedpath.metrics.outcome import Outcome
 from fedpath.plan.schema import Evaluation
-from fedpath.terminal import log
-from fedpath_client.agent.disclosure import Disclosures, Look, may_disclose, suppressed, withheld
+from fedpath_client.agent.assessing import Assessor
+from fedpath_client.agent.disclosure import Disclosures, Look, may_disclose
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.selection import validation_cases
 from fedpath_client.evaluation.models import outcomes_on_same_cases
@@ -62,13 +62,21 @@ class Duties:
 
     def validate(self, work: Validate, models: Sequence[Model]) -> Assessment:
         cases = validation_cases(self._site.cases(), work.cohort)
-        return self._assess(cases, models, work.evaluation)
+        answer, outcomes = self._assess(cases, models, work.evaluation.replace(subgroups={}))
+        return answer.replace(sweep=sweep(outcomes)) if answer.comparison.figures[0].auc else answer
 
-    def compare(self, work: Compare, models: Sequence[Model]) -> Assessment:
-        """The same question on the same cases gets the stored answer, and costs no look."""
+    def score(self, work: Score, models: Sequence[Model]) -> Assessment:
+        """At a training site."""
+        cases = [case for case in self._site.cases() if work.cases in ("all", case.split)]
+        return self._assess(cases, models, work.evaluation)[0]
+
+    def look(self, evaluation: Evaluation, models: Sequence[Model]) -> Assessment:
+        """At a held-out site. The same question on the same cases gets the stored answer, free."""
         cases = self._site.cases()
-        question = sha256("".join([work.digest(), *(m.spec.digest() for m in models)]).encode())
-        cohort = sha256(repr([(case.patient, case.revision()) for case in cases]).encode())
+        question = _question(evaluation, models)
+        rows = [(case.patient, case.revision(), case.size, case.subgroups) for case in cases]
+        policy = self._settings.min_patients, self._settings.subgroups
+        cohort = sha256(repr((rows, policy)).encode())
         disclosures = Disclosures.open(self._disclosures)
         if answer := disclosures.earlier_answer(question, cohort):
             return answer
@@ -78,30 +86,32 @@ class Duties:
                 f"All {self._settings.look_budget} looks are spent. To allow more, "
                 "raise look_budget in site.toml.",
             )
-        answer = self._assess(cases, models, work.evaluation)
+        answer, _ = self._assess(cases, models, evaluation)
         disclosures = Disclosures.open(self._disclosures)
-        look = Look(question=question, cohort=cohort, answer=answer)
+        opening = _question(evaluation, models[:1])
+        look = Look(question=question, cohort=cohort, answer=answer, opening=opening)
         disclosures.replace(looks=(*disclosures.looks, look)).save(self._disclosures)
         return answer
 
     def _assess(
         self, cases: Sequence[Case], models: Sequence[Model], evaluation: Evaluation
-    ) -> Assessment:
-        set_aside, minimum = SetAside(), self._settings.min_patients
+    ) -> tuple[Assessment, list[Outcome]]:
+        """With the first model's outcomes."""
+        set_aside = SetAside()
         scorers = (Scorer.load(model, self.hardware, self._features) for model in models)
         outcomes = outcomes_on_same_cases(scorers, cases, set_aside, self._cache)
-        comparison = compare(outcomes, evaluation)
-        log.info("Scored %d cases: %s", len(outcomes[0]), comparison.figures[0].summary())
-
-        hashes = [model.spec.weights_sha256 for model in models]
-        patients = {outcome.patient for outcome in outcomes[0]}
         disclosures = Disclosures.open(self._disclosures)
-        comparison = suppressed(comparison, minimum)
-        if disclosures.reveals_few(hashes, patients, minimum):
-            comparison = withheld(comparison, Undefined.SMALL_CHANGE)
-        if comparison.figures[0].auc:
-            disclosures.after_disclosing(hashes, patients).save(self._disclosures)
-        return Assessment(comparison=comparison, set_aside=len(set_aside))
+        assessor = Assessor(disclosures, self._settings.min_patients, self._settings.subgroups)
+        hashes = [model.spec.weights_sha256 for model in models]
+        comparison, subgroups = assessor.assess(outcomes, hashes, evaluation)
+        disclosures.save(self._disclosures)
+        answer = Assessment(
+            comparison=comparison,
+            set_aside=len(set_aside),
+            subgroups=subgroups,
+            arithmetic=self.hardware.arithmetic,
+        )
+        return answer, outcomes[0]
 
     def _require_patients(self, cases: Sequence[Case]) -> None:
         patients = len({case.patient for case in cases})
@@ -111,3 +121,7 @@ class Duties:
                 f"Training would rest on {patients} patients, and min_patients is "
                 f"{self._settings.min_patients}. Add cases to the train split.",
             )
+
+
+def _question(evaluation: Evaluation, models: Sequence[Model]) -> str:
+    return sha256("".join([evaluation.digest(), *(m.spec.digest() for m in models)]).encode())

@@ -9,11 +9,13 @@ from fedpath.messages.replies import Counts, Readiness, Reason
 from fedpath.messages.tasks import Survey
 from fedpath.models.building import build_network
 from fedpath.terminal import log
+from fedpath_client.agent.assessing import Assessor
 from fedpath_client.agent.disclosure import Disclosures, may_disclose
 from fedpath_client.checking.cases import Scrutiny
 from fedpath_client.checking.cohort import check_cases, counts_of
 from fedpath_client.checking.machine import check_disk
 from fedpath_client.cohort.case import Case, Split
+from fedpath_client.evaluation.outcomes import case_outcome
 from fedpath_client.modalities.choice import modality_for
 from fedpath_client.site import Site
 
@@ -29,11 +31,16 @@ def survey(site: Site, work: Survey, hardware: Hardware) -> Readiness:
         log.warning("Problem: %s", problem)
 
     usable = {split: [case for case in report.usable if case.split == split] for split in splits}
+    assessor = Assessor(
+        Disclosures.open(site.disclosures_file), settings.min_patients, settings.subgroups
+    )
+    judged = [case_outcome(case) for case in usable.get("test", [])]
     return Readiness(
         obstacle=_obstacle(site, work, usable),
         splits={split: _disclosed(site, split, cases) for split, cases in usable.items()},
         problems=Counter[Code](problem.code for problem in problems),
         gpu=hardware.device.type == "cuda",
+        subgroups=assessor.objections(judged, work.subgroups) if "test" in usable else {},
     )
 
 

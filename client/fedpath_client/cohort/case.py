@@ -36,6 +36,8 @@ class Case:
     row: int | None = field(default=None, compare=False)
     subgroups: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The row's other columns."""
+    size: Literal["micro", "macro"] | None = field(default=None, compare=False)
+    """Where the label says which."""
 
     @property
     def positive(self) -> bool:

@@ -1,5 +1,7 @@
 """A manifest's columns, and the words that its cells may hold."""
 
+from typing import Literal
+
 from fedpath_client.cohort.case import Label, Split
 
 COLUMNS = ("path", "label", "patient", "annotation", "split", "mpp", "complete")
@@ -9,6 +11,7 @@ LABELS: dict[str, Label] = {
     **dict.fromkeys(("micro", "macro"), "positive"),
     "itc": "itc",
 }
+SIZES: dict[str, Literal["micro", "macro"]] = {"micro": "micro", "macro": "macro"}
 SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),

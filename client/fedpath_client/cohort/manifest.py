@@ -12,7 +12,7 @@ from fedpath.errors import ManifestError
 from fedpath.imaging.slide import MAX_MPP, MIN_MPP
 from fedpath.outlines.groups import Groups, read_groups
 from fedpath_client.cohort.case import Case
-from fedpath_client.cohort.columns import COLUMNS, FLAGS, LABELS, SPLITS
+from fedpath_client.cohort.columns import COLUMNS, FLAGS, LABELS, SIZES, SPLITS
 from fedpath_client.cohort.layouts import folder_of, table_of
 from fedpath_client.cohort.problem import Problem
 from fedpath_client.cohort.table import Row, Table, parse_number
@@ -139,6 +139,7 @@ class _Cells:
             groups=groups,
             row=self.number,
             subgroups={name: cell for name, cell in row.items() if name not in COLUMNS},
+            size=SIZES.get(row.get("label", "").lower()),
         )
 
     def _located(self, column: str, folder: Path) -> Path:

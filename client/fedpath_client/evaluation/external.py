@@ -11,23 +11,27 @@ from fedpath.arrays import Floats
 from fedpath.errors import CaseError, DetectionsError, ManifestError
 from fedpath.files import read_text
 from fedpath.imaging.slide import Slide
-from fedpath.metrics.statistics import Outcome
+from fedpath.metrics.outcome import Outcome
 from fedpath.terminal import progress
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.table import DELIMITERS, parse_number, rows_of
 from fedpath_client.evaluation.outcomes import slide_outcome
-from fedpath_client.prediction.results import recorded_predictions
+from fedpath_client.prediction.results import recorded_results
 
 MAX_FILE_MB = 64
 _COLUMNS = ["probability", "x", "y"]
 
 
 def outcomes_of_detections(
-    cases: Sequence[Case], folder: Path, set_aside: SetAside
+    cases: Sequence[Case], folder: Path, set_aside: SetAside, threshold: float | None = None
 ) -> list[Outcome]:
+    """By default `threshold` is the one that `predict` used; else every detection is a call."""
     if not folder.is_dir():
         raise ManifestError(f"{folder} is not a folder. Give the one with the detection files.")
-    recorded = recorded_predictions(folder)
+    results = recorded_results(folder)
+    recorded = results.predictions if results else {}
+    if threshold is None:
+        threshold = (results.threshold if results else None) or 0
     listed = Counter(case.path.stem for case in cases)
     predicted = Counter(Path(path).stem for path in recorded)
     outcomes = []
@@ -43,19 +47,20 @@ def outcomes_of_detections(
                     raise DetectionsError(
                         f"{case.path} shares {stem}.csv with another slide. Rename one."
                     )
-                outcomes.append(_outcome(case, read_detections(folder / f"{stem}.csv")))
+                detections = read_detections(folder / f"{stem}.csv")
+                outcomes.append(_outcome(case, detections, threshold))
             except CaseError as error:
                 set_aside.add(case, error)
             advance(1)
     return outcomes
 
 
-def _outcome(case: Case, detections: Floats) -> Outcome:
+def _outcome(case: Case, detections: Floats, threshold: float) -> Outcome:
     if case.mpp is not None and not case.path.exists():
-        return slide_outcome(case, case.read_tumour(), case.mpp, detections)
+        return slide_outcome(case, case.read_tumour(), case.mpp, detections, threshold)
     with Slide(case.path, case.mpp) as slide:
         tumour = case.read_tumour(slide.header)
-        return slide_outcome(case, tumour, slide.mpp, detections)
+        return slide_outcome(case, tumour, slide.mpp, detections, threshold)
 
 
 def read_detections(path: Path) -> Floats:

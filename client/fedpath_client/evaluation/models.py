@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from fedpath.imaging.cache import TileCache
 from fedpath.inference.scorer import Scorer
-from fedpath.metrics.statistics import Outcome
+from fedpath.metrics.outcome import Outcome
 from fedpath.terminal import progress
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.modalities.choice import modality_for

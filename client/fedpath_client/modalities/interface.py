@@ -9,7 +9,7 @@ from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Pixels, Points
 from fedpath.inference.scorer import Scorer
-from fedpath.metrics.statistics import Outcome
+from fedpath.metrics.outcome import Outcome
 from fedpath_client.cohort.case import Case, SetAside
 
 

@@ -9,10 +9,11 @@ import shapely
 from fedpath.arrays import Pixels, Points
 from fedpath.errors import CaseError
 from fedpath.imaging.patch import read_patch
-from fedpath.inference.scorer import Scorer, threshold_logit
-from fedpath.metrics.statistics import Outcome
+from fedpath.inference.scorer import Scorer
+from fedpath.logits import logit_of
 from fedpath.plan.recipe import Recipe
 from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.evaluation.outcomes import case_outcome
 from fedpath_client.modalities.interface import Finding
 
 
@@ -34,7 +35,7 @@ class Patches:
     def examine(
         self, cases: Sequence[Case], scorer: Scorer, set_aside: SetAside
     ) -> Iterator[Finding]:
-        threshold = threshold_logit(scorer.spec.thresholds)
+        threshold = logit_of(scorer.spec.thresholds.calling_probability)
         whole = [shapely.box(0, 0, self.recipe.tile_px, self.recipe.tile_px)]
         size = scorer.batch_size  # which falls if memory runs out
         for start in range(0, len(cases), size):
@@ -46,6 +47,6 @@ class Patches:
                     set_aside.add(case, error)
             logits = scorer.tiles(np.stack(list(tiles.values()))).tolist() if tiles else []
             for case, logit in zip(tiles, logits, strict=True):
-                wrong = logit >= threshold and not case.positive
-                outcome = Outcome(case.patient, case.positive, logit)
+                outcome = case_outcome(case, logit, threshold)
+                wrong = outcome.called and not case.positive
                 yield Finding(case, outcome, 1, whole if wrong else ())

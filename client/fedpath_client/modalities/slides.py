@@ -20,11 +20,11 @@ from fedpath.imaging.tissue import Tissue, find_tissue
 from fedpath.imaging.view import SlideView
 from fedpath.inference.detections import find_detections
 from fedpath.inference.heatmap import make_heatmap
-from fedpath.inference.scorer import Scorer, threshold_logit
+from fedpath.inference.scorer import Scorer
 from fedpath.inference.screen import Screen
 from fedpath.plan.recipe import Recipe
 from fedpath_client.cohort.case import Case, SetAside
-from fedpath_client.evaluation.outcomes import slide_outcome
+from fedpath_client.evaluation.heatmaps import heatmap_outcome
 from fedpath_client.modalities.interface import Finding
 
 MAX_OPEN_SLIDES = 128
@@ -103,13 +103,12 @@ class Slides:
             raise heatmap.doubt
         thresholds = scorer.spec.thresholds
         detections = find_detections(heatmap, thresholds)
-        table = np.array([(d.logit, d.x, d.y) for d in detections]).reshape(-1, 3)
         false_regions = [
             detection.outline
             for detection in detections
             if case.fully_outlined and not detection.outline.intersects(tumour)
         ]
-        outcome = slide_outcome(case, tumour, heatmap.mpp, table, threshold_logit(thresholds))
+        outcome = heatmap_outcome(case, tumour, heatmap, detections, thresholds)
         return Finding(case, outcome, heatmap.tiles, false_regions)
 
 

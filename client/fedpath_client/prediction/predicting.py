@@ -8,7 +8,8 @@ from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import find_tissue
 from fedpath.inference.detections import find_detections
 from fedpath.inference.heatmap import make_heatmap
-from fedpath.inference.scorer import Scorer, probability, threshold_logit
+from fedpath.inference.scorer import Scorer
+from fedpath.logits import probability
 from fedpath.terminal import log, progress
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.modalities.patches import Patches
@@ -25,12 +26,11 @@ def predict(cases: Sequence[Case], scorer: Scorer, results: ResultFolder) -> lis
             patches += [case] if is_patch(case.path, scorer.spec.recipe, case.mpp) else []
         except CaseError as error:
             set_aside.add(case, error)
-    threshold = threshold_logit(scorer.spec.thresholds)
     try:
         with progress("Predicting", len(cases)) as advance:
             for finding in Patches(scorer.spec.recipe).examine(patches, scorer, set_aside):
-                logit = finding.outcome.score
-                done[finding.case] = _called(finding.case, logit, logit >= threshold)
+                outcome = finding.outcome
+                done[finding.case] = _called(finding.case, outcome.score, outcome.called)
                 advance(1)
             for case in cases:
                 if case not in done and case.path not in set_aside:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedpath.bundle import sha256
+from fedpath.bundle import ModelCard, sha256
 from fedpath.errors import StateError
 from fedpath.records import Record, Sha256, Stored
 from fedpath_client.cohort.table import write_table
@@ -35,25 +35,31 @@ class Results(Stored):
     model: str
     spec_sha256: Sha256
     predictions: dict[str, Prediction]
+    threshold: float | None = None
+    """The probability from which a detection made a call."""
 
 
-def recorded_predictions(folder: Path) -> dict[str, Prediction]:
-    """By path; none if the folder is another system's."""
+def recorded_results(folder: Path) -> Results | None:
+    """None if the folder is another system's."""
     record = folder / RECORD_FILE
-    ours = record.exists() and (folder / TABLE_FILE).exists()
-    return Results.load(record).predictions if ours else {}
+    return Results.load(record) if record.exists() and (folder / TABLE_FILE).exists() else None
 
 
 class ResultFolder:
-    def __init__(self, folder: Path, model: str, spec_sha256: str) -> None:
+    def __init__(self, folder: Path, card: ModelCard) -> None:
         self.folder = folder
-        record = folder / RECORD_FILE
+        record, spec_sha256 = folder / RECORD_FILE, card.spec.digest()
         if record.exists():
             self._results = Results.load(record)
         elif (folder / TABLE_FILE).exists():
             raise StateError(f"{folder / TABLE_FILE} is not fedpath's. Choose another --out.")
         else:
-            self._results = Results(model=model, spec_sha256=spec_sha256, predictions={})
+            self._results = Results(
+                model=card.title,
+                spec_sha256=spec_sha256,
+                predictions={},
+                threshold=card.spec.thresholds.calling_probability,
+            )
         if self._results.spec_sha256 != spec_sha256:
             raise StateError(
                 f"{folder} holds predictions by another model, {self._results.model}. "

@@ -17,7 +17,7 @@ from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import Tissue
 from fedpath.inference.detections import Detection
 from fedpath.inference.heatmap import Heatmap
-from fedpath.inference.scorer import probability
+from fedpath.logits import probability
 from fedpath.outlines.asap import asap_xml
 from fedpath.outlines.qupath import qupath_geojson
 from fedpath_client.prediction.results import SUFFIXES

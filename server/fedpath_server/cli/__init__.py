@@ -4,7 +4,7 @@ import sys
 from importlib.util import find_spec
 
 from fedpath.terminal import command_group, run_command
-from fedpath_server.cli import hub, models, training
+from fedpath_server.cli import evidence, hub, models, training
 from fedpath_server.cli.options import ListOptions
 
 app = command_group("The coordinator's side of fedpath.")
@@ -12,7 +12,8 @@ for command in (
     training.demo,
     *(hub.init, hub.start, hub.invite, hub.revoke, hub.status),
     *(training.plan, training.check, training.run, training.compare, training.simulate),
-    *(models.import_, models.gate, models.promote, models.pull),
+    *(models.import_, models.gate, models.promote, models.rollback, models.pull),
+    *(evidence.matrix, evidence.report),
 ):
     app.command(command.__name__.rstrip("_"), cls=ListOptions)(command)
 

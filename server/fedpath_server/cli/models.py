@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fedpath.terminal import EXIT_ERROR, JsonFlag, print_json
-from fedpath_server.cli.options import HERE, HubDir, Name, Version
+from fedpath.terminal import EXIT_ERROR, EXIT_SET_ASIDE, JsonFlag, log, print_json
+from fedpath_server.cli.options import HERE, By, HubDir, Name, Version
 
 
 def import_(
@@ -30,15 +30,17 @@ def import_(
     loaded, hub = load_plan(plan) if plan else None, Hub.open(folder)
     with open_federation(hub):
         from fedpath_server.importing import import_model
+        from fedpath_server.publishing import mirror
         from fedpath_server.tracking import open_tracker
 
         with open_tracker(hub.settings.mlflow_uri) as tracker:
             card = import_model(hub, tracker, model, loaded, name, trained_at or [])
+            mirror(hub, tracker, card)
     sites = card.lineage.training_sites
     if as_json:
         print_json({"name": card.name, "version": card.version, "training_sites": sites})
     else:
-        print(f"Imported {card.name} version {card.version}, trained at: {', '.join(sites)}.")
+        print(f"Imported {card.title}, trained at: {', '.join(sites)}.")
         print(f'To retrain it, run a plan with name = "{card.name}" and model.base = "champion".')
 
 
@@ -50,14 +52,24 @@ def gate(
 
 
 def promote(
-    name: Name = None, version: Version = None, folder: HubDir = HERE, as_json: JsonFlag = False
+    name: Name = None,
+    version: Version = None,
+    by: By = None,
+    folder: HubDir = HERE,
+    as_json: JsonFlag = False,
 ) -> None:
     """Make a candidate the champion if it passes the gate. Exits 0 only then."""
-    _judge(name, version, folder, as_json, promoting=True)
+    _judge(name, version, folder, as_json, promoting=True, by=by)
 
 
 def _judge(
-    name: str | None, version: int | None, folder: Path, as_json: bool, *, promoting: bool
+    name: str | None,
+    version: int | None,
+    folder: Path,
+    as_json: bool,
+    *,
+    promoting: bool,
+    by: str | None = None,
 ) -> None:
     from fedpath_server.gate.printing import print_verdict
     from fedpath_server.hub.federation import open_federation
@@ -68,17 +80,59 @@ def _judge(
     card = Registry(hub).find(name, version)
     with open_federation(hub) as federation:
         from fedpath_server.gate.judging import Gate
+        from fedpath_server.publishing import publish
         from fedpath_server.tracking import open_tracker
 
         with open_tracker(hub.settings.mlflow_uri) as tracker:
-            judge = Gate(hub, federation, tracker)
-            verdict = judge.promote(card) if promoting else judge.judge(card)
+            judge = Gate(hub, federation)
+            card, verdict = judge.promote(card, by) if promoting else judge.judge(card)
+            page = publish(hub, tracker, card)
     if as_json:
-        print_json({"name": card.name, "version": card.version, **verdict.model_dump(mode="json")})
+        stated = card.model_dump(mode="json", include={"name", "version", "scope"})
+        print_json({**stated, **verdict.model_dump(mode="json"), "report": str(page)})
     else:
         print_verdict(card, verdict, promoting=promoting)
+        print(f"Report: {page}")
     if verdict.verdict != "pass":
         raise typer.Exit(EXIT_ERROR)
+
+
+def rollback(
+    name: Name = None,
+    version: Annotated[int | None, typer.Option(help="Act only if this is the champion.")] = None,
+    reason: Annotated[str | None, typer.Option(help="For the record.")] = None,
+    by: By = None,
+    folder: HubDir = HERE,
+    as_json: JsonFlag = False,
+) -> None:
+    """Undo the latest promotion. It needs no site, and does not wait for a run."""
+    from fedpath.errors import FederationError
+    from fedpath_server.hub.state import Hub
+    from fedpath_server.registry import Registry
+
+    hub = Hub.open(folder)
+    registry = Registry(hub)
+    withdrawn = registry.roll_back(name, version, by, reason)
+    champion = registry.champion(withdrawn.name)
+    if as_json:
+        now = champion.version if champion else None
+        print_json({"name": withdrawn.name, "withdrawn": withdrawn.version, "champion": now})
+    else:
+        now_said = f"The champion is version {champion.version}" if champion else "None is champion"
+        print(f"Withdrew {withdrawn.title}. {now_said}.")
+        print("Copies that were pulled still run: ask each site to `client pull` again.")
+
+    from fedpath_server.publishing import mirror_release
+
+    try:
+        mirror_release(hub, withdrawn)
+    except FederationError:
+        log.warning(
+            "The rollback holds, but MLflow could not be told, and its `champion` alias is out of "
+            "date. Once MLflow runs, `server report %s` mends that. Do not roll back again.",
+            withdrawn.name,
+        )
+        raise typer.Exit(EXIT_SET_ASIDE) from None
 
 
 def pull(

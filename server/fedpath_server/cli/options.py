@@ -13,6 +13,13 @@ HubDir = Annotated[Path, typer.Option("--dir", envvar="FEDPATH_HUB", help="The h
 PlanSource = Annotated[str, typer.Argument(metavar="PLAN", help="A TOML file or a preset's name.")]
 Again = Annotated[bool, typer.Option("--again", help="Start anew; do not resume.")]
 Name = Annotated[str | None, typer.Argument(help="Which model, if there are several.")]
+By = Annotated[str | None, typer.Option(help="Who decides; by default the login name.")]
+LeaveOneOut = Annotated[
+    bool,
+    typer.Option(
+        "--leave-one-out", help="Also train without each site in turn, and score it there."
+    ),
+]
 Version = Annotated[int | None, typer.Option(help="By default the newest.")]
 
 _LISTS = ("--train", "--holdout", "--trained-at")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fedpath.terminal import EXIT_ERROR, EXIT_SET_ASIDE, JsonFlag, print_json
-from fedpath_server.cli.options import HERE, Again, HubDir, PlanSource
+from fedpath_server.cli.options import HERE, Again, HubDir, LeaveOneOut, PlanSource
 
 
 def demo(
@@ -41,14 +41,13 @@ def plan(
 def check(source: PlanSource, folder: HubDir = HERE, as_json: JsonFlag = False) -> None:
     """Ask each site whether it can run a plan, and show its counts. Exits 0 only if all can."""
     from fedpath.plan.loading import load_plan
-    from fedpath_server.hub.federation import online_keys, open_federation
-    from fedpath_server.hub.roster import Roster
+    from fedpath_server.hub.federation import open_federation
     from fedpath_server.hub.state import Hub
     from fedpath_server.readiness import check_plan, print_readiness
 
     loaded, hub = load_plan(source), Hub.open(folder)
     with open_federation(hub) as federation:
-        readiness = check_plan(loaded, Roster(hub), online_keys(hub) or set(), federation)
+        readiness = check_plan(loaded, hub, federation)
     print_json(readiness.model_dump(mode="json")) if as_json else print_readiness(readiness)
     if not readiness.ready:
         raise typer.Exit(EXIT_ERROR)
@@ -57,6 +56,7 @@ def check(source: PlanSource, folder: HubDir = HERE, as_json: JsonFlag = False) 
 def run(
     source: PlanSource,
     again: Again = False,
+    leave_one_out: LeaveOneOut = False,
     folder: HubDir = HERE,
     as_json: JsonFlag = False,
 ) -> None:
@@ -67,19 +67,27 @@ def run(
 
     loaded, hub = load_plan(source), Hub.open(folder)
     with open_federation(hub) as federation:
-        from fedpath_server.rounds.loop import Coordinator
+        from fedpath_server.candidates import train_candidate
+        from fedpath_server.matrix.table import print_matrix
+        from fedpath_server.publishing import publish
         from fedpath_server.tracking import open_tracker
 
         with open_tracker(hub.settings.mlflow_uri) as tracker:
-            done = Coordinator(hub, federation, tracker).run(loaded, again=again)
-    best = done.best_round.number
+            card, matrix = train_candidate(
+                hub, federation, tracker, loaded, again=again, leave_one_out=leave_one_out
+            )
+            page = publish(hub, tracker, card)
     if as_json:
-        print_json(
-            {"name": loaded.name, "version": done.version, "run": done.number, "round": best}
-        )
+        result = {"name": card.name, "version": card.version, "report": str(page)}
+        result |= card.lineage.model_dump(include={"run", "round"})
+        print_json(result | ({"leave_one_out": matrix.model_dump(mode="json")} if matrix else {}))
     else:
-        print(f"Round {best} is registered as {loaded.name} version {done.version}.")
+        if matrix:
+            print_matrix(matrix)
+        print(f"Round {card.lineage.round} is registered as {card.title}.\nReport: {page}")
         print("Next: `server gate` asks the held-out sites. To train anew, add --again.")
+    if matrix and not matrix.is_whole:
+        raise typer.Exit(EXIT_SET_ASIDE)
 
 
 def simulate(
@@ -87,6 +95,8 @@ def simulate(
     train: Annotated[list[Path], typer.Option(metavar="DIR...", help="Each has manifest.csv.")],
     holdout: Annotated[list[Path], typer.Option(metavar="DIR...", help="Each has manifest.csv.")],
     out: Annotated[Path, typer.Option(help="The folder for the hub, the sites and the result.")],
+    leave_one_out: LeaveOneOut = False,
+    matrix: Annotated[bool, typer.Option("--matrix", help="Then score it at every site.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run, gate and promote a plan with a real hub and real clients, all on this machine."""
@@ -96,11 +106,12 @@ def simulate(
 
     loaded = load_plan(source)
     with local_federation(out, layout_of(train, holdout)) as local:
-        card, verdict = train_and_promote(local, loaded)
+        card, verdict = train_and_promote(local, loaded, leave_one_out=leave_one_out, matrix=matrix)
     if as_json:
         print((out / "result.json").read_text())
     else:
         print_verdict(card, verdict, promoting=True)
+        print(f"Report:    {out / 'report.html'}")
         print(f"Candidate: {out / 'model'}\nFigures:   {out / 'result.json'}")
         print(f"MLflow:    server start --dir {shlex.quote(str(out / 'hub'))}")
 

@@ -37,6 +37,7 @@ def run_demo(out: Path) -> Verdict:
     curves = local.hub.settings.mlflow_uri + Ledger(local.hub).run(card.lineage.run).curves_page
     print(
         "\nWhere to look (these slides are drawn, so the figures say nothing of real tissue):\n"
+        f"  the model's report   {out / 'report.html'}\n"
         f"  a metastasis found   {out / 'predictions' / slides[1].stem}.overlay.png\n"
         f"  the calls            {out / 'predictions' / 'predictions.csv'}\n"
         f"  the promoted model   {bundle}\n"

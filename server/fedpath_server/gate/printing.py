@@ -5,6 +5,15 @@ from fedpath.terminal import print_table
 from fedpath.verdict import Verdict
 
 
+def shortage(verdict: Verdict) -> str | None:
+    if not verdict.more_patients:
+        return None
+    return (
+        f"It would take about {verdict.more_patients:,} more held-out patients, if the figures "
+        "stay as they are."
+    )
+
+
 def print_verdict(card: ModelCard, verdict: Verdict, *, promoting: bool) -> None:
     print()
     print_table(("rule", "answer", ""), [(r.rule, r.answer, r.detail) for r in verdict.rulings])
@@ -12,4 +21,6 @@ def print_verdict(card: ModelCard, verdict: Verdict, *, promoting: bool) -> None
         outcome = "It is not promoted."
     else:
         outcome = "It is the champion." if promoting else "`server promote` releases it."
-    print(f"\nVerdict on {card.name} version {card.version}: {verdict.verdict}. {outcome}")
+    print(f"\nVerdict on {card.title}: {verdict.verdict}. {outcome}")
+    if remark := card.scope or shortage(verdict):
+        print(remark)

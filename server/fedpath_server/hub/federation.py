@@ -35,6 +35,16 @@ def online_keys(hub: Hub) -> set[str] | None:
     return {key for key, node in nodes.items() if node.online_since}
 
 
+def disconnected(hub: Hub) -> dict[str, str]:
+    """Why, for each site that could not answer now."""
+    online = online_keys(hub) or set()
+    return {
+        name: "its `client start` is not connected" if member.public_key else "it has not enrolled"
+        for name, member in Roster(hub).members().items()
+        if member.public_key not in online
+    }
+
+
 def is_steered(hub: Hub) -> bool:
     """Whether a run or a gate is in progress."""
     try:

@@ -3,7 +3,7 @@
 import hmac
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -35,6 +35,10 @@ class _Members(Stored):
 
 def same_site(name: str, typed: str) -> bool:
     return name.casefold() == typed.casefold()
+
+
+def among(sites: Iterable[str], typed: Collection[str]) -> list[str]:
+    return [site for site in sites if any(same_site(site, other) for other in typed)]
 
 
 class Roster:

@@ -17,7 +17,7 @@ from fedpath_server.hub.certificates import AUTHORITY_FILE, issue_certificate
 from fedpath_server.hub.flower import Control, superlink_arguments
 from fedpath_server.hub.gateway import Gateway
 from fedpath_server.hub.roster import Roster
-from fedpath_server.hub.state import LOOPBACK, Hub, free_ports
+from fedpath_server.hub.state import LOOPBACK, OWN_STORE_URI, Hub, free_ports
 from fedpath_server.processes import Children
 
 _MLFLOW_ENVIRONMENT = {
@@ -96,7 +96,7 @@ def _mlflow_arguments(hub: Hub) -> list[str]:
     """Its paths are relative to the hub's folder, whose name then needs no quoting in a URI."""
     return [
         *("-m", "mlflow", "server", "--host", LOOPBACK, "--port", str(hub.settings.mlflow_port)),
-        *("--backend-store-uri", "sqlite:///mlflow.db", "--workers", "1"),
+        *("--backend-store-uri", OWN_STORE_URI, "--workers", "1"),
         *("--artifacts-destination", "mlflow-artifacts"),
     ]
 

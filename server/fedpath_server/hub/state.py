@@ -17,6 +17,8 @@ from fedpath.records import Stored, read_toml, toml_string, validated
 from fedpath_server.hub.certificates import AUTHORITY_FILE, create_authority
 
 LOOPBACK = "127.0.0.1"
+OWN_STORE_URI = "sqlite:///mlflow.db"
+"""MLflow's, relative to the hub's folder."""
 _SETTINGS_FILE = "hub.toml"
 _ADDRESS = re.compile(r"(?P<host>[A-Za-z0-9.-]{1,253}|\[[0-9A-Fa-f:]+\]):(?P<port>[0-9]{1,5})")
 

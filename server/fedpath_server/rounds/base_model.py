@@ -67,7 +67,7 @@ def base_model(plan: Plan, registry: Registry, *, whole: bool = False) -> Model:
     spec, network = design(plan, download=choice.base == "pretrained")
     if choice.base == "champion":
         incumbent = registry.require_incumbent(plan.name)
-        source = f"{plan.name} version {incumbent.version}"
+        source = incumbent.title
         log.info("Starting from %s.", source)
         _load(network, parse_weights(registry.model(incumbent).weights)[0], source, spec, whole)
         spec = spec.replace(normalisation=choice.normalisation or incumbent.spec.normalisation)
@@ -80,7 +80,7 @@ def base_model(plan: Plan, registry: Registry, *, whole: bool = False) -> Model:
         card, screening = read_bundle(Path(plan.recipe.tissue_model))
         if card.spec.recipe.modality != "patch":
             raise PlanError(f"recipe.tissue_model must be a patch model, and {card.name} is not.")
-        named = plan.recipe.replace(tissue_model=f"{card.name} version {card.version}")
+        named = plan.recipe.replace(tissue_model=card.title)
         spec = spec.replace(recipe=named)
         tissue_spec = NetworkSpec(**card.spec.model_dump(include=set(NetworkSpec.model_fields)))
         tissue_tensors, _ = parse_weights(screening.weights)

@@ -6,10 +6,12 @@ from pathlib import Path
 from fedpath.bundle import Lineage, Model, ModelCard
 from fedpath.files import write_atomic
 from fedpath.messages.replies import Assessment, Update
-from fedpath.plan.recipe import ModelSpec
+from fedpath.metrics.figures import Figures
+from fedpath.plan.recipe import METRIC_NAMES, ModelSpec
 from fedpath.plan.schema import Plan
 from fedpath.records import Record, Sha256, Stored
 from fedpath_server.hub.state import Hub
+from fedpath_server.rounds.operating import choose_threshold
 
 
 class Round(Record):
@@ -24,13 +26,18 @@ class Round(Record):
     rate_scale: float = 1
 
     @property
+    def figures(self) -> dict[str, Figures]:
+        """Each site's validation."""
+        return {site: a.comparison.figures[0] for site, a in (self.validation or {}).items()}
+
+    @property
     def scores(self) -> dict[tuple[str, str], float]:
         """Every validation figure that was reported, by site and metric."""
         return {
             (site, name): metric.value
-            for site, answer in (self.validation or {}).items()
-            for name in ("auc", "froc")
-            if (metric := answer.comparison.figures[0].metric(name))
+            for site, figures in self.figures.items()
+            for name in METRIC_NAMES
+            if (metric := figures.metric(name))
         }
 
     def gain_over(self, earlier: "Round") -> float:
@@ -52,8 +59,8 @@ class Round(Record):
         if update := self.updates.get(site):
             parts += [f"loss {update.loss:.3f}"] if update.loss is not None else []
             parts += [f"mined regions {update.mined_regions}"] if update.mined_regions else []
-        if answer := (self.validation or {}).get(site):
-            parts.append(answer.comparison.figures[0].summary())
+        if figures := self.figures.get(site):
+            parts.append(figures.summary())
         if set_aside := self.set_aside(site):
             parts.append(f"cases set aside {set_aside}")
         return ", ".join([*parts, self.absent[site]] if site in self.absent else parts)
@@ -64,12 +71,18 @@ class Round(Record):
 
 
 class Trial(Record):
-    """A run's place in a comparison."""
+    """A run's place in a comparison, or beside the run that it leaves a site out of."""
 
-    comparison: int
+    comparison: int | None = None
     label: str
     only_at: str | None = None
     """For a baseline, the one site that trains."""
+    leaves_out: tuple[int, str] | None = None
+    """That run's number, and the site."""
+
+    @property
+    def has_every_site(self) -> bool:
+        return not (self.only_at or self.leaves_out)
 
 
 class Run(Stored):
@@ -151,12 +164,19 @@ class Ledger:
         """The best round as a bundle."""
         best = run.best_round.number
         model = self.checkpoint(run, best)
+        thresholds, point = choose_threshold(
+            run.best_round.validation or {},
+            model.spec.thresholds,
+            run.plan.evaluation.min_sensitivity,
+        )
+        model = Model(model.spec.replace(thresholds=thresholds), model.weights)
         trained_at = {site for entry in run.rounds[:best] for site in entry.updates}
         card = ModelCard(
             name=run.plan.name,
             version=version,
             spec=model.spec,
             evaluation=run.plan.evaluation,
+            operating_point=point,
             lineage=Lineage(
                 run=run.number,
                 round=best,

@@ -42,7 +42,7 @@ class Coordinator:
         earlier = [
             run
             for run in ([] if again else self._runs_of(plan))
-            if not run.trial or (not run.only_at and run.origin_sha256 == origin.sha256)
+            if not run.trial or (run.trial.has_every_site and run.origin_sha256 == origin.sha256)
         ]
         if earlier and earlier[-1].origin_sha256 != origin.sha256:
             log.warning(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fedpath.errors import PlanError
 from fedpath.plan.schema import Plan
-from fedpath_server.hub.roster import same_site
+from fedpath_server.hub.roster import among
 from fedpath_server.rounds.averaging import MIN_SITES_TO_TRIM
 
 
@@ -48,7 +48,7 @@ def check_sites(plan: Plan, sites: Collection[str], base_trained_at: Collection[
             f"aggregation.site_weights names {', '.join(unknown)}, and the training sites are "
             f"{', '.join(sites)}. Remove the others."
         )
-    seen = [site for site in sites if any(same_site(site, other) for other in base_trained_at)]
+    seen = among(sites, base_trained_at)
     if plan.cohort.folds and seen:
         raise PlanError(
             f"The base model was trained at {', '.join(seen)}, so a fold there would validate on "

@@ -38,6 +38,12 @@ def outline_of_cells(cells: Mask, scale: float, origin: tuple[int, int]) -> Base
     return shapely.transform(shapely.union_all(runs).simplify(0), lambda xy: xy * scale)
 
 
+def longest_span(outline: BaseGeometry) -> float:
+    """The maximum Feret diameter, which is what a pathologist measures."""
+    corners = shapely.get_coordinates(outline.convex_hull)
+    return float(np.linalg.norm(corners[:, None] - corners, axis=2).max())
+
+
 def points_within(area: BaseGeometry, count: int, rng: np.random.Generator) -> Points:
     """Uniformly distributed, however thin or small the area."""
     parts = np.array(polygons(area), dtype=object)

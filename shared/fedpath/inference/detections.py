@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-import shapely
 from shapely.geometry.base import BaseGeometry
 
-from fedpath.imaging.geometry import outline_of_cells
+from fedpath.imaging.geometry import longest_span, outline_of_cells
 from fedpath.inference.heatmap import Heatmap
-from fedpath.inference.scorer import logit_of, threshold_logit
+from fedpath.logits import logit_of
 from fedpath.plan.recipe import Thresholds
 
 _FAINT_STEP = 0.25
@@ -19,7 +18,7 @@ _FAINT_STEP = 0.25
 
 @dataclass(frozen=True)
 class Detection:
-    """A region, placed and scored by its peak. A faint one scores the level where it formed."""
+    """A region, placed and scored by its peak. One that formed at a lower level scores that."""
 
     logit: float
     x: float
@@ -27,17 +26,19 @@ class Detection:
     diameter_um: float
     outline: BaseGeometry
     faint: bool = False
+    """Under the operating threshold, so that it makes no call."""
 
 
 def find_detections(heatmap: Heatmap, thresholds: Thresholds) -> list[Detection]:
     """Highest first, so the faint ones come last."""
-    level, smallest_um = threshold_logit(thresholds), thresholds.min_diameter_um
+    level, smallest_um = logit_of(thresholds.probability), thresholds.min_diameter_um
     found = sorted(_regions(heatmap, level, smallest_um, []), key=lambda region: -region.logit)
     floor = logit_of(thresholds.faint_probability or thresholds.probability)
     while (level := level - _FAINT_STEP) >= floor:
         new = _regions(heatmap, level, smallest_um, found)
-        found += [replace(region, logit=level, faint=True) for region in new]
-    return found
+        found += [replace(region, logit=level) for region in new]
+    called_from = logit_of(thresholds.calling_probability)
+    return [replace(region, faint=region.logit < called_from) for region in found]
 
 
 def _regions(
@@ -56,16 +57,10 @@ def _regions(
         box = np.s_[top : top + height, left : left + width]
         cells = labels[box] == label
         outline = outline_of_cells(cells, heatmap.cell_px, (left, top))
-        diameter_um = _longest_span(outline) * heatmap.mpp
+        diameter_um = longest_span(outline) * heatmap.mpp
         if diameter_um >= smallest_um:
             logits = np.where(cells, heatmap.logits[box], -np.inf)
             row, column = divmod(int(logits.argmax()), width)
             x, y = ((at + 0.5) * heatmap.cell_px for at in (left + column, top + row))
             regions.append(Detection(float(logits.max()), x, y, diameter_um, outline))
     return regions
-
-
-def _longest_span(outline: BaseGeometry) -> float:
-    """The maximum Feret diameter, which is what a pathologist measures."""
-    corners = shapely.get_coordinates(outline.convex_hull)
-    return float(np.linalg.norm(corners[:, None] - corners, axis=2).max())

@@ -57,8 +57,12 @@ class Hardware:
         resized: Tensor = interpolate(pixels, side, mode="bilinear", antialias=True)
         return resized
 
+    @property
+    def arithmetic(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
     def __str__(self) -> str:
-        return f"{self.device}, {str(self.dtype).removeprefix('torch.')}"
+        return f"{self.device}, {self.arithmetic}"
 
 
 def _prefer_repeatable_kernels() -> None:

@@ -1,6 +1,5 @@
 """A model, loaded and ready to score pixels."""
 
-import math
 from typing import Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from fedpath.inference.features import FeatureCache, FrozenBackbone
 from fedpath.inference.hardware import Hardware
 from fedpath.models.building import Tensors, load_network, parse_weights
 from fedpath.models.unpadded import UnpaddedNetwork
-from fedpath.plan.recipe import UNPADDED_GEOMETRY, NetworkSpec, Thresholds
+from fedpath.plan.recipe import UNPADDED_GEOMETRY, NetworkSpec
 
 _BATCH_PIXELS = {"cpu": 128 * 96 * 96, "cuda": 256 * 224 * 224}
 _VIEWS = ((0, 0), (0, 2), (1, 1), (1, 3), (0, 1), (0, 3), (1, 0), (1, 2))
@@ -104,15 +103,3 @@ def _margins(logits: Tensor) -> Floats:
             "or it overflows in mixed precision and needs full precision."
         )
     return margins
-
-
-def threshold_logit(thresholds: Thresholds) -> float:
-    return logit_of(thresholds.probability)
-
-
-def logit_of(chance: float) -> float:
-    return math.log(chance / (1 - chance))
-
-
-def probability(logit: float | Floats) -> Floats:
-    return np.exp(-np.logaddexp(0.0, -np.asarray(logit, np.float64)))

@@ -15,7 +15,8 @@ from fedpath.imaging.cache import TileCache
 from fedpath.imaging.pixels import equalised
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.view import SlideView
-from fedpath.inference.scorer import Scorer, threshold_logit
+from fedpath.inference.scorer import Scorer
+from fedpath.logits import logit_of
 from fedpath.plan.recipe import Recipe
 
 MIN_SHARPNESS = 0.25
@@ -52,7 +53,7 @@ class Screen:
 
 def screen_for(recipe: Recipe, tissue_model: Scorer | None) -> Screen:
     if tissue_model:
-        threshold = threshold_logit(tissue_model.spec.thresholds)
+        threshold = logit_of(tissue_model.spec.thresholds.probability)
         return Screen(
             tissue_model.spec.recipe, lambda tiles: tissue_model.tiles(tiles) >= threshold
         )

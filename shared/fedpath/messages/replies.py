@@ -1,13 +1,15 @@
-"""All that a site may send in answer to a task. No field here holds free text."""
+"""All that a site may send in answer to a task. It holds no text but the hub's own."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt
 
 from fedpath.codes import Code
-from fedpath.metrics.figures import Comparison
+from fedpath.metrics.figures import Comparison, SubgroupFigures, Sweep, Undefined
 from fedpath.records import Record, Sha256
+
+Arithmetic = Literal["float32", "bfloat16", "float16"]
 
 
 class Reason(StrEnum):
@@ -61,6 +63,18 @@ class Assessment(Record):
     kind: Literal["assessment"] = "assessment"
     comparison: Comparison
     set_aside: NonNegativeInt
+    subgroups: dict[str, SubgroupFigures] = Field(default_factory=dict)
+    """Under the titles that the task gave them."""
+    sweep: Sweep | None = None
+    """Of a validation."""
+    arithmetic: Arithmetic | None = None
+
+    def of_first(self) -> Self:
+        subgroups = {
+            title: group.replace(comparison=group.comparison.of_first())
+            for title, group in self.subgroups.items()
+        }
+        return self.replace(comparison=self.comparison.of_first(), subgroups=subgroups)
 
 
 class Counts(Record):
@@ -84,6 +98,8 @@ class Readiness(Record):
     """Of the usable cases; None where suppressed."""
     problems: dict[Code, NonNegativeInt]
     gpu: bool
+    subgroups: dict[str, Undefined | None] = Field(default_factory=dict)
+    """At a held-out site, why each would be withheld."""
 
 
 Result = Refusal | Request | Update | Assessment | Readiness

@@ -10,6 +10,7 @@ from fedpath.messages.enrolment import SiteName
 from fedpath.messages.signing import Signed
 from fedpath.plan.recipe import Architecture, Arguments, ModelSpec, Recipe
 from fedpath.plan.schema import Evaluation
+from fedpath.plan.subgroups import Subgroups
 from fedpath.plan.training import CohortChoice, Mining, Training
 from fedpath.records import Record, Sha256
 
@@ -42,6 +43,14 @@ class Compare(Record):
     evaluation: Evaluation
 
 
+class Score(Record):
+    """Score one model for the generalisation matrix. A held-out site's cases are all test cases."""
+
+    kind: Literal["score"] = "score"
+    evaluation: Evaluation
+    cases: Literal["test", "all"] = "test"
+
+
 class Survey(Record):
     """Say whether a plan could run here. No model is sent, and none is run."""
 
@@ -50,9 +59,10 @@ class Survey(Record):
     arguments: Arguments = Field(default_factory=dict)
     recipe: Recipe
     slide_labels: bool
+    subgroups: Subgroups = Field(default_factory=dict)
 
 
-Work = Train | Validate | Compare | Survey
+Work = Train | Validate | Compare | Score | Survey
 
 
 class Task(Record):

@@ -28,8 +28,6 @@ class Matches:
     lesion_scores: Floats
     false_scores: Floats
     itc_count: int = 0
-    called_from: float = MISSED
-    """A detection that scores less is on the curve, but is not counted as a false call."""
 
 
 def label_lesions(tumour: Mask) -> tuple[Integers, Floats]:

@@ -8,6 +8,7 @@ from fedpath.records import Record, Sha256
 
 ColourProfile = Literal["ignore", "srgb"]
 MetricName = Literal["auc", "froc"]
+METRIC_NAMES: tuple[MetricName, ...] = ("auc", "froc")
 
 UNPADDED_GEOMETRY = {"densenet-valid": (279, 16), "patch-cnn": (96, 8), "tissue-cnn": (360, 8)}
 """Tile side and own stride, in pixels, of the networks that can run over a whole region."""
@@ -63,7 +64,7 @@ class Recipe(Record):
     @property
     def metrics(self) -> tuple[MetricName, ...]:
         """Those by which such a model is judged."""
-        return ("auc", "froc") if self.modality == "slide" else ("auc",)
+        return METRIC_NAMES if self.modality == "slide" else ("auc",)
 
     @property
     def network_px(self) -> int:
@@ -94,13 +95,19 @@ class Normalisation(Record):
 
 class Thresholds(Record):
     probability: float = Field(0.5, gt=0, lt=1)
-    """Heatmap cells, and patches, at or above this are called tumour."""
+    """Heatmap cells at or above this form regions."""
     faint_probability: float | None = Field(None, ge=0.001, lt=1)
-    """Regions down to this make no call, but still rank slides and lesions."""
+    """Fainter regions are sought down to this, to rank the slides and lesions that would tie."""
+    operating_probability: float | None = Field(None, gt=0, lt=1)
+    """A region or patch that scores this is called tumour. A run fixes it on validation."""
     min_diameter_um: float = Field(200, ge=0)
     """Smaller regions are taken for isolated tumour cells and dropped."""
     max_screened_share: float = Field(0.25, ge=0, le=1)
     """With more of its tissue screened out than this, a slide is not called negative."""
+
+    @property
+    def calling_probability(self) -> float:
+        return self.operating_probability or self.probability
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:

@@ -1,19 +1,23 @@
 """A plan and its sections."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fedpath.errors import PlanError
 from fedpath.plan.recipe import (
     UNPADDED_GEOMETRY,
     Arguments,
+    MetricName,
     Normalisation,
     Recipe,
     Thresholds,
     check_geometry,
 )
+from fedpath.plan.subgroups import Subgroups, typed_subgroups
 from fedpath.plan.training import Aggregation, CohortChoice, Mining, Training
-from fedpath.records import Record, Stored
+from fedpath.records import Record, Stored, validated
 
 ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 FrocConvention = Literal["negative-slides", "camelyon16"]
@@ -44,6 +48,16 @@ class Participation(Record):
 class Evaluation(Record):
     froc: FrocConvention = "negative-slides"
     bootstrap_samples: int = Field(10_000, ge=200, le=100_000)
+    permutations: int = Field(10_000, ge=200, le=100_000)
+    min_sensitivity: float = Field(0.9, ge=0, le=1)
+    """That the operating threshold must reach on validation."""
+    subgroups: Subgroups = Field(default_factory=dict)
+
+    def with_typed_subgroups(self, options: Sequence[str] | None) -> Self:
+        if not options:
+            return self
+        fields = dict(self) | {"subgroups": typed_subgroups(options)}
+        return validated(type(self), fields, "--subgroup", PlanError)
 
 
 class GateRules(Record):
@@ -52,12 +66,32 @@ class GateRules(Record):
     max_set_aside_share: float = Field(0.05, ge=0, lt=1)
     require_froc: bool = True
     """Of a slide model. Held-out sites without outlines can give only AUC."""
+    require_subgroups: bool = True
+    """Otherwise a subgroup on which no site can report is only left out of the scope."""
     auc_floor: float = Field(0.80, ge=0, le=1)
     froc_floor: float = Field(0.50, ge=0, le=1)
+    sensitivity_floor: float = Field(0.50, ge=0, le=1)
+    max_false_detections: float = Field(2, ge=0)
+    """For each negative slide."""
     auc_margin: float = Field(0.05, gt=0, lt=1)
     froc_margin: float = Field(0.10, gt=0, lt=1)
+    max_auc_drop: float = Field(0.15, ge=0, le=1)
+    max_froc_drop: float = Field(0.25, ge=0, le=1)
+    """These two from the training sites' validation to the held-out sites."""
     confidence: float = Field(0.95, gt=0.5, lt=1)
     """One-sided."""
+
+    def metrics(self, recipe: Recipe) -> list[MetricName]:
+        return [name for name in recipe.metrics if name == "auc" or self.require_froc]
+
+    def floor(self, name: MetricName) -> float:
+        return self.auc_floor if name == "auc" else self.froc_floor
+
+    def margin(self, name: MetricName) -> float:
+        return self.auc_margin if name == "auc" else self.froc_margin
+
+    def max_drop(self, name: MetricName) -> float:
+        return self.max_auc_drop if name == "auc" else self.max_froc_drop
 
 
 class Plan(Stored):

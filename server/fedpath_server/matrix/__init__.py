@@ -1,0 +1,1 @@
+"""The generalisation matrix: models against sites and subgroups."""
