@@ -8,6 +8,7 @@ product's own code, under the default rules.
 """
 
 import argparse
+import logging
 import math
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -134,6 +135,7 @@ def main():
     parser.add_argument("--resamples", type=int, default=1000)
     parser.add_argument("--processes", type=int)
     args = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
     passing = [("shifted", 20), ("shifted", 200), ("misses", 20), ("misses", 200), ("equal", 200)]
     columns = [*passing, ("equal", 100)]
     rows = [(metric, level) for metric in ("auc", "froc") for level in LEVELS]

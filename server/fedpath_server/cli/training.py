@@ -166,7 +166,7 @@ def compare(
     if as_json:
         print_json({"folder": str(results), **ranking.model_dump(mode="json")})
     else:
-        print_ranking(ranking)
+        print_ranking(ranking, loaded.evaluation.froc)
         if ranking.best:
             print(f"Picture:   {results / PICTURE_FILE}")
             print(f"Best plan: {results / BEST_FILE} ({ranking.best})")

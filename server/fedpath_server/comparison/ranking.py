@@ -6,6 +6,7 @@ from statistics import fmean
 
 from pydantic import Field
 
+from fedpath.plan.schema import FrocConvention
 from fedpath.records import Record, Stored
 from fedpath.terminal import print_table
 from fedpath_server.comparison.study import Arm, Kind
@@ -99,7 +100,7 @@ def _result(run: Run, folder: str, shared: set[tuple[str, str]]) -> RunResult:
     )
 
 
-def print_ranking(ranking: Ranking) -> None:
+def print_ranking(ranking: Ranking, convention: FrocConvention) -> None:
     for name, why in ranking.failed.items():
         print(f"Not ranked: {name}. {why}\n")
     if ranking.best is None:
@@ -117,5 +118,7 @@ def print_ranking(ranking: Ranking) -> None:
     names = [name.upper() for name in metrics]
     print_table(("", "arm", "kind", *names, "runs", "range of their scores", "tiles"), rows)
     print("\nMeans over the training sites' validation. No held-out site was asked.")
+    if "froc" in metrics:
+        print(f"FROC is by the {convention} convention.")
     if ranking.left_out:
         print(f"Left out, since some run lacks it: {', '.join(ranking.left_out)}.")

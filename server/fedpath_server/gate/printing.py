@@ -17,6 +17,8 @@ def shortage(verdict: Verdict) -> str | None:
 def print_verdict(card: ModelCard, verdict: Verdict, *, promoting: bool) -> None:
     print()
     print_table(("rule", "answer", ""), [(r.rule, r.answer, r.detail) for r in verdict.rulings])
+    if any(found.metric == "froc" for found in verdict.contrasts):
+        print(f"FROC is by the {card.evaluation.froc} convention.")
     if verdict.verdict != "pass":
         outcome = "It is not promoted."
     else:

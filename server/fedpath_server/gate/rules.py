@@ -146,6 +146,8 @@ def _not_clearly_worse(rules: GateRules, found: Contrast, checks: int) -> Ruling
     elif found.bounds(rules.confidence)[1] < -margin:
         answer = "insufficient"
         detail += f": worse by over {margin:g}, though one of {checks} checks may be so by chance"
+    elif found.candidate.value < floor:
+        detail += f": under {floor:g} but not clearly, so only left out of the scope"
     rule = f"{found.metric.upper()} {'at' if found.kind == 'site' else 'in'} {found.group}"
     return Ruling(kind=found.kind, rule=rule, answer=answer, detail=detail)
 

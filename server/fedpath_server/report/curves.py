@@ -35,7 +35,7 @@ def draw_roc_and_froc(sites: Mapping[str, SiteEvidence]) -> Figure:
 
     for axes in (roc, second):
         axes.set(xlabel="Share of negative cases called positive", ylabel="Sensitivity")
-        axes.set_ylim(0, 1.02)
+        axes.set_ylim(-0.02, 1.02)
         axes.grid()
     roc.set(title="ROC", xlim=(-0.01, 1))
     if localised:

@@ -16,7 +16,7 @@ def draw_matrix(matrix: Matrix) -> Figure:
     tables = {name: list(matrix.rows(name)) for name in matrix.metrics}
     groups = [shortened(group, 28) for group, _ in tables[matrix.metrics[0]]]
     titles = [textwrap.fill(shortened(model.title), 16) for model in matrix.models]
-    width = min(2 * WIDTH_INCHES, 2 + 1.3 * len(titles) * len(tables))
+    width = min(2 * WIDTH_INCHES, 2.4 + max(2, 1.3 * len(titles)) * len(tables))
     figure = Figure(figsize=(width, 1.2 + 0.34 * len(groups)))
     panels = figure.subplots(1, len(tables), sharey=True, squeeze=False)[0]
     for axes, (name, rows) in zip(panels, tables.items(), strict=True):

@@ -157,7 +157,7 @@ class Figures(Record):
 
     def summary(self) -> str:
         auc = f"AUC {self.auc or self.auc_reason}"
-        return f"{auc}, FROC {self.froc}" if self.froc else auc
+        return f"{auc}, {self.froc_convention} FROC {self.froc}" if self.froc else auc
 
     def tables(self) -> list[tuple[str, tuple[str, ...], Table]]:
         """Those that it has, each with its title and classes."""
