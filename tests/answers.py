@@ -17,6 +17,7 @@ def site(*models, patients=100, variance=1e-4, set_aside=0, subgroups=None, **ot
             auc=about(auc),
             froc=about(froc),
             sensitivity=about(0.9),
+            specificity=about(0.8),
             false_per_slide=about(0.5),
             froc_convention="negative-slides",
             cases=2 * patients,

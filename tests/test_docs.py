@@ -7,11 +7,12 @@ import pytest
 from pydantic import BaseModel
 
 from fedpath.codes import Code
+from fedpath.messages.listing import field_table
 from fedpath.messages.replies import ADVICE, Reason
 from fedpath.plan.loading import load_plan, preset_names
 from fedpath.plan.recipe import Clahe, Normalisation
 from fedpath_client.cli import app as client
-from fedpath_client.site import Settings
+from fedpath_client.settings import Settings
 from fedpath_server.cli import app as server
 from fedpath_server.hub.state import HubSettings
 
@@ -55,6 +56,11 @@ def test_everything_is_documented(page, names):
 
 def test_every_refusal_has_advice():
     assert set(ADVICE) == set(Reason)
+
+
+def test_the_security_page_lists_the_fields_that_messages_have():
+    """To renew its table: python -m fedpath.messages.listing"""
+    assert f"\n\n{field_table()}\n\n" in (ROOT / "docs/security.md").read_text()
 
 
 def test_links():

@@ -1,7 +1,7 @@
 """A site's share of one round: mine if it is due, draw samples, and fine-tune."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from fedpath_client.mining import HardNegatives, mine, mining_model
 from fedpath_client.modalities.choice import modality_for
 from fedpath_client.modalities.interface import Modality
 from fedpath_client.training.batches import Batches
+from fedpath_client.training.checkpoint import Checkpoint
 from fedpath_client.training.sampling import draw_samples, with_mined
 from fedpath_client.training.trainer import fine_tune
 
@@ -45,7 +46,9 @@ class LocalTraining:
     tiles: TileCache | None = None
     features: FeatureCache | None = None
 
-    def run_round(self, work: Train, model: Model, cases: Sequence[Case]) -> Outcome:
+    def run_round(
+        self, work: Train, model: Model, cases: Sequence[Case], checkpoint: Checkpoint | None = None
+    ) -> Outcome:
         recipe, training, set_aside = model.spec.recipe, work.training, SetAside()
         screen = screen_for(recipe, Scorer.load_tissue_model(model, self.hardware))
         modality = modality_for(recipe, self.tiles, screen, slide_labels=training.slide_labels)
@@ -54,14 +57,24 @@ class LocalTraining:
         *_, draw_rng = self._generators(work, draw)
 
         minable = [case for case in self._to_mine(work, cases) if modality.offers(case, False)]
-        mined = self._mined(work, model, minable, modality, mining_rng, set_aside)
+        mined = self._mined(work, model, minable, modality, mining_rng, checkpoint)
+        if mined.round == work.round:
+            set_aside.update(dict.fromkeys(mined.failed, "it could not be mined"))
         regions = [(case, region) for case in minable for region in mined.regions(case)]
         ordinary = draw_samples(cases, modality, training, draw_rng, set_aside)
         samples = with_mined(ordinary, regions, training, work.mining.share, rng)
         seed = int(draw_rng.integers(2**31))
         batches = Batches(samples, modality, training.augmentation, training.batch_size, seed)
         trained = fine_tune(
-            model, batches, work, self.hardware, self.workers, rng, set_aside, self.features
+            model,
+            batches,
+            work,
+            self.hardware,
+            self.workers,
+            rng,
+            set_aside,
+            self.features,
+            checkpoint,
         )
         hard = sum(new is not old for new, old in zip(samples, ordinary, strict=True))
         log.info(
@@ -103,13 +116,20 @@ class LocalTraining:
         cases: Sequence[Case],
         modality: Modality,
         rng: np.random.Generator,
-        set_aside: SetAside,
+        checkpoint: Checkpoint | None,
     ) -> HardNegatives:
         record = self.mined_folder / f"{work.run}.json"
         mined = HardNegatives.load(record) if record.exists() else HardNegatives()
         if cases and work.mining.is_due(work.round) and mined.round < work.round:
             scorer = Scorer.load(mining_model(model, work.mining), self.hardware, self.features)
             budget = work.mining.max_tiles
-            mined = mine(mined, work.round, cases, modality, scorer, budget, rng, set_aside)
+
+            def pause(so_far: Callable[[], HardNegatives]) -> None:
+                if checkpoint and checkpoint.is_due():
+                    so_far().save(record)
+
+            failed = SetAside()
+            mined = mine(mined, work.round, cases, modality, scorer, budget, rng, failed, pause)
+            mined = mined.replace(failed=tuple(failed))
             mined.save(record)
         return mined

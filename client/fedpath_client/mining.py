@@ -1,6 +1,7 @@
 """Hard-negative mining: regions that the model calls tumour and the site knows are not."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -8,6 +9,7 @@ from pydantic import Field
 from shapely.geometry.base import BaseGeometry
 
 from fedpath.bundle import Model
+from fedpath.codes import Stage
 from fedpath.inference.scorer import Scorer
 from fedpath.plan.training import Mining
 from fedpath.records import Record, Stored
@@ -31,7 +33,12 @@ class HardNegatives(Stored):
     """What one run has mined so far, by the cases' paths."""
 
     round: int = 0
+    """The last one whose mining was finished."""
     cases: dict[str, MinedCase] = Field(default_factory=dict)
+    spent: int = 0
+    """Tiles scored so far by mining that is under way."""
+    failed: tuple[Path, ...] = ()
+    """The cases that the last finished mining set aside."""
 
     def of(self, case: Case) -> MinedCase | None:
         mined = self.cases.get(str(case.path))
@@ -59,13 +66,26 @@ def mine(
     max_tiles: int,
     rng: np.random.Generator,
     set_aside: SetAside,
+    pause: Callable[[Callable[[], HardNegatives]], None] = lambda _: None,
 ) -> HardNegatives:
-    """Adds to `known`, starting with the cases mined longest ago, until the tiles are spent."""
+    """Adds to `known`, starting with the cases mined longest ago, until the tiles are spent.
+
+    After each case, `pause` may ask for what has been found so far, from which this resumes.
+    """
+
+    def last_mined(case: Case) -> int:
+        return earlier.round if (earlier := known.of(case)) else 0
+
     eligible = [case for case in cases if modality.offers(case, tumour=False)]
-    queue = [eligible[index] for index in rng.permutation(len(eligible))]
-    queue.sort(key=lambda case: earlier.round if (earlier := known.of(case)) else 0)
-    mined, spent = dict(known.cases), 0
-    with progress("Mining", len(queue)) as advance:
+    shuffled = (eligible[index] for index in rng.permutation(len(eligible)))
+    queue = sorted((case for case in shuffled if last_mined(case) < round_number), key=last_mined)
+    mined = dict(known.cases)
+    spent = known.spent if len(queue) < len(eligible) else 0
+
+    def so_far() -> HardNegatives:
+        return known.replace(cases=mined, spent=spent)
+
+    with progress("Mining", len(queue), Stage.MINING) as advance:
         for finding in modality.examine(queue, scorer, set_aside):
             regions = dict.fromkeys([*finding.false_regions, *known.regions(finding.case)])
             mined[str(finding.case.path)] = MinedCase(
@@ -73,8 +93,9 @@ def mine(
                 revision=finding.case.revision(),
                 regions=tuple(region.wkt for region in list(regions)[:MAX_REGIONS_PER_CASE]),
             )
-            advance(1)
             spent += finding.tiles
             if spent >= max_tiles:
                 break
-    return HardNegatives(round=round_number, cases=mined)
+            pause(so_far)
+            advance(1)
+    return so_far().replace(round=round_number, spent=0)

@@ -1,69 +1,27 @@
 """A site's folder: its settings, its key, and what it remembers."""
 
-import json
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Self
 
-from pydantic import Field, StringConstraints
-
-from fedpath.errors import StateError
+from fedpath.codes import Code
+from fedpath.errors import ShutOutError, StateError
 from fedpath.files import exclusive, write_atomic
-from fedpath.messages.enrolment import Coordinator, Invitation, Role, SiteName
+from fedpath.messages.enrolment import Coordinator, Invitation, SiteName
 from fedpath.messages.signing import PrivateKey, read_key
 from fedpath.plan.training import CohortChoice
-from fedpath.records import Stored, read_toml, toml_string
+from fedpath.records import Stored, read_toml
+from fedpath_client.audit import Audit
 from fedpath_client.cohort.case import Case, Split
 from fedpath_client.cohort.manifest import read_manifest
 from fedpath_client.cohort.selection import training_cases
 from fedpath_client.cohort.splits import SplitRecord, assign_splits, with_splits
+from fedpath_client.settings import Network, Settings, settings_text
 
 SETTINGS_FILE = "site.toml"
 KEY_FILE = "site.key"
-MIN_PATIENTS = 5
-_USUAL_SUBGROUPS = ("subtype", "procedure", "organ", "preparation", "scanner")
 _SPLITS_FILE = "splits.json"
 _MEMBERSHIP_FILE = "membership.json"
-
-_SETTINGS_TEMPLATE = """\
-# This site's own settings. The coordinator can neither read nor change them.
-# Restart `client start` after an edit.
-format = 1
-role = "{role}"  # a held-out site never trains
-manifest = {manifest}
-
-min_patients = 5  # figures that rest on fewer patients stay here
-look_budget = 20  # how many times a held-out site will score models
-subgroups = {subgroups}  # columns to report on
-cache_gb = 20  # disk for decoded tiles
-features_gb = 20  # disk for a frozen backbone's features
-device = "auto"  # or "cpu", "cuda:1", ...
-precision = "mixed"  # or "full"
-# loader_workers = 4  # by default none on a CPU, and up to 8 beside a GPU
-"""
-
-Column = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
-
-
-class Settings(Stored):
-    role: Role
-    manifest: Path
-    min_patients: int = Field(MIN_PATIENTS, ge=1)
-    look_budget: int = Field(20, ge=0)
-    subgroups: tuple[Column, ...] = _USUAL_SUBGROUPS
-    cache_gb: float = Field(20, ge=0)
-    features_gb: float = Field(20, ge=0)
-    device: str = "auto"
-    precision: Literal["mixed", "full"] = "mixed"
-    loader_workers: int | None = Field(None, ge=0, le=64)
-    pool: tuple[Path, ...] = ()
-    """A simulation's pooled baseline: other sites' folders, on whose cases it trains."""
-
-    def workers(self, on_gpu: bool) -> int:
-        if self.loader_workers is not None:
-            return self.loader_workers
-        return min(8, (os.cpu_count() or 1) - 1) if on_gpu else 0
 
 
 class Membership(Stored):
@@ -102,14 +60,13 @@ class Site:
         return cls.open(folder) if folder != Path() or cls.exists(folder) else None
 
     @classmethod
-    def create(cls, folder: Path, invitation: Invitation, manifest: Path) -> Self:
+    def create(
+        cls, folder: Path, invitation: Invitation, manifest: Path, network: Network | None = None
+    ) -> Self:
         membership = Membership(name=invitation.site, coordinator=invitation.coordinator)
         membership.save(folder / _MEMBERSHIP_FILE)
-        location = toml_string(str(manifest.absolute()))
-        text = _SETTINGS_TEMPLATE.format(
-            role=invitation.role, manifest=location, subgroups=json.dumps(_USUAL_SUBGROUPS)
-        )
-        write_atomic(folder / SETTINGS_FILE, text.encode())
+        text = settings_text(invitation.role, manifest, network or Network())
+        write_atomic(folder / SETTINGS_FILE, text.encode(), private=True)
         return cls.open(folder)
 
     @property
@@ -118,6 +75,27 @@ class Site:
 
     def owns(self, manifest: Path) -> bool:
         return self.manifest.resolve() == manifest.resolve()
+
+    @property
+    def audit(self) -> Audit:
+        return Audit(self.folder)
+
+    @property
+    def withdrawal_file(self) -> Path:
+        """While it exists the site does no task, whatever the hub believes."""
+        return self.folder / "withdrawn"
+
+    def require_member(self) -> None:
+        if self.withdrawal_file.exists():
+            raise ShutOutError(
+                f"{self.name} has withdrawn. To come back, ask for a new invitation, and run "
+                "`client init` with a new folder.",
+                Code.NOT_ENROLLED,
+            )
+
+    @property
+    def agent_lock(self) -> Path:
+        return self.folder / "agent.lock"
 
     @property
     def disclosures_file(self) -> Path:

@@ -1,19 +1,27 @@
 """Child Python processes that log to files and never outlive their parent."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-from fedpath.errors import StateError
+from fedpath.errors import FedpathError, StateError
+from fedpath.terminal import log
 
 _TETHER = Path(__file__).with_name("tether.py")
 _START_SECONDS = 300
+_MAX_DEATHS = 5, 120
+"""Within that many seconds."""
 _LOG_TAIL_LINES = 25
+
+T = TypeVar("T")
 
 
 class Children:
@@ -21,6 +29,8 @@ class Children:
         logs.mkdir(parents=True, exist_ok=True)
         self._logs = logs
         self._running: dict[str, tuple[subprocess.Popen[bytes], int]] = {}
+        self._starts: dict[str, Callable[[], None]] = {}
+        self._deaths: dict[str, list[float]] = {}
 
     def start(
         self,
@@ -29,6 +39,7 @@ class Children:
         environment: Mapping[str, str] | None = None,
         folder: Path | None = None,
     ) -> None:
+        self._starts[name] = partial(self.start, name, arguments, environment, folder)
         # -P keeps a user's files in the working folder from shadowing installed modules.
         python = [sys.executable, "-P"]
         with self._log(name).open("ab") as log_file:
@@ -55,6 +66,20 @@ class Children:
         for name, (process, _) in self._running.items():
             if process.poll() is not None:
                 raise self._failure(name)
+
+    def revive(self) -> list[str]:
+        """Starts again, and names, each child that has died; but not one that keeps dying."""
+        dead = [name for name, (process, _) in self._running.items() if process.poll() is not None]
+        for name in dead:
+            now = time.monotonic()
+            lately = [at for at in self._deaths.get(name, []) if now - at < _MAX_DEATHS[1]]
+            self._deaths[name] = [*lately, now]
+            if len(lately) >= _MAX_DEATHS[0]:
+                raise self._failure(name)
+            log.warning("%s stopped, and is started again. See %s.", name, self._log(name))
+            _cut_off(self._running[name][0])
+            self._starts[name]()
+        return dead
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
         give_up = time.monotonic() + _START_SECONDS
@@ -88,3 +113,32 @@ class Children:
 def _cut_off(process: subprocess.Popen[bytes]) -> None:
     if process.stdin:
         process.stdin.close()
+
+
+def apart(work: Callable[[], T]) -> T:
+    """Does it in a fork, which takes what it imports with it. Call it before any thread starts."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe(duplex=False)
+
+    def answer() -> None:
+        ours.close()
+        with suppress(KeyboardInterrupt, BrokenPipeError):
+            try:
+                theirs.send((work(), None))
+            except (FedpathError, OSError) as error:
+                theirs.send((None, error))
+
+    child = context.Process(target=answer, daemon=True)
+    child.start()
+    theirs.close()
+    try:
+        result: T
+        result, error = ours.recv()
+    except EOFError:
+        raise StateError(
+            "A helper process died, for the reason above or for lack of memory."
+        ) from None
+    child.join()
+    if error:
+        raise error
+    return result

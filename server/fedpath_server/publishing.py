@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedpath.bundle import ModelCard
 from fedpath_server.hub.federation import online_keys
-from fedpath_server.hub.state import OWN_STORE_URI, Hub
+from fedpath_server.hub.state import Hub
 from fedpath_server.registry import Registry
 from fedpath_server.report.page import Report, write_report
 from fedpath_server.rounds.ledger import Ledger
@@ -25,7 +25,9 @@ def mirror_release(hub: Hub, card: ModelCard) -> None:
     is_served = hub.settings.tracking_uri or online_keys(hub) is not None
     with (
         chdir(hub.folder),
-        open_tracker(hub.settings.mlflow_uri if is_served else OWN_STORE_URI) as tracker,
+        open_tracker(
+            hub.settings.mlflow_uri if is_served else hub.settings.mlflow_store
+        ) as tracker,
     ):
         mirror(hub, tracker, card)
         report = write_report(hub, card)

@@ -27,6 +27,7 @@ class SiteReadiness(Record):
 
 class PlanReadiness(Record):
     ready: bool
+    plan_hash: str
     obstacles: list[str]
     sites: dict[str, SiteReadiness]
 
@@ -51,7 +52,7 @@ def check_plan(plan: Plan, hub: Hub, federation: Federation) -> PlanReadiness:
     )
     absent = disconnected(hub)
     asked = [name for name in members if name not in absent]
-    absent |= federation.ask(asked, survey, [], accept, plan.participation.deadline_minutes)
+    absent |= federation.ask(asked, plan, survey, [], accept)
     sites = {
         name: SiteReadiness(
             role=member.role,
@@ -70,14 +71,14 @@ def check_plan(plan: Plan, hub: Hub, federation: Federation) -> PlanReadiness:
         obstacles.append("The gate needs a site with the role holdout. Invite one.")
     if not absent:
         obstacles += _for_the_gate(plan, list(reports.values()))
-    return PlanReadiness(ready=not obstacles, obstacles=obstacles, sites=sites)
+    return PlanReadiness(ready=not obstacles, plan_hash=plan.hash, obstacles=obstacles, sites=sites)
 
 
 def _for_the_gate(plan: Plan, reports: Sequence[Readiness]) -> Iterator[str]:
     """What would make its verdict insufficient, however well the model had trained."""
     rules = plan.gate
     limited = any(rules.max_drop(name) < 1 for name in rules.metrics(plan.recipe))
-    if limited and not plan.cohort.folds and not any(r.splits.get("val") for r in reports):
+    if limited and not plan.cohort.folds and not any(r.validates for r in reports):
         yield (
             "No training site shows enough validation patients to fix the threshold, or to measure "
             "the drop to the held-out sites. Add some, or set the gate's limits on the drop to 1."
@@ -88,7 +89,8 @@ def _for_the_gate(plan: Plan, reports: Sequence[Readiness]) -> Iterator[str]:
             why = "; ".join(sorted(set(map(str, reasons))))
             yield (
                 f"No held-out site could report on {title} ({why}). "
-                "Check the word against their manifests, or set gate.require_subgroups = false."
+                "Check the column and word against their manifests, add patients, or "
+                "set gate.require_subgroups = false."
             )
 
 
@@ -127,5 +129,9 @@ def print_readiness(readiness: PlanReadiness) -> None:
             notes.append(f"Site {name} has problems, which `client check` shows there: {codes}.")
     header = ("site", "role", "ready", "runs on", "split", "cases", "positive patients", "negative")
     print_table(header, rows)
-    verdict = "Every site can run the plan." if readiness.ready else "The plan cannot run yet."
-    print("", *notes, *readiness.obstacles, verdict, sep="\n")
+    verdict = "Every site can run the plan" + ("." if readiness.ready else ", but see above.")
+    if any(site.obstacle for site in readiness.sites.values()):
+        verdict = "The plan cannot run yet."
+    print(
+        "", *notes, *readiness.obstacles, f"{verdict} Its hash is {readiness.plan_hash}.", sep="\n"
+    )

@@ -3,7 +3,6 @@
 MLflow mirrors it. Sites are served from here, so an alias moved by hand releases nothing.
 """
 
-import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -16,6 +15,7 @@ from fedpath.bundle import CARD_FILE, Model, ModelCard, read_bundle, read_card, 
 from fedpath.errors import StateError
 from fedpath.files import exclusive
 from fedpath.records import Record, Stored
+from fedpath.terminal import login_name
 from fedpath_server.hub.state import Hub
 
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
@@ -61,7 +61,7 @@ class Registry:
         if not cards:
             raise StateError("No model has been trained yet. Train one with `server run PLAN`.")
         if not fitting or (version and len(fitting) > 1):
-            known = ", ".join(f"{card.name} --version {card.version}" for card in cards)
+            known = ", ".join(card.title for card in cards)
             raise StateError(f"Name one of the registered models: {known}.")
         return fitting[-1]
 
@@ -125,7 +125,9 @@ class Registry:
                     f"{card.title} has not passed against the present incumbent. "
                     "Run `server promote` again."
                 )
-            history.append(Promotion(version=card.version, by=by or _user(), at=datetime.now(UTC)))
+            history.append(
+                Promotion(version=card.version, by=by or login_name(), at=datetime.now(UTC))
+            )
 
     def roll_back(
         self, name: str | None, version: int | None, by: str | None, reason: str | None
@@ -138,7 +140,7 @@ class Registry:
                 raise StateError(
                     f"The champion is {card.title}, not version {version}. Nothing was changed."
                 )
-            entry = Promotion(version=card.version, by=by or _user(), at=datetime.now(UTC))
+            entry = Promotion(version=card.version, by=by or login_name(), at=datetime.now(UTC))
             history.append(entry.replace(action="rolled back", reason=reason))
         return card
 
@@ -154,10 +156,3 @@ class Registry:
             history = list(self.history(name))
             yield history
             _Promotions(promotions=tuple(history)).save(path)
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"

@@ -1,23 +1,39 @@
 """What `server status` reports: the hub, its sites, the latest run and the models."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from statistics import fmean
 from typing import Literal
 
+from pydantic import AwareDatetime
+
+from fedpath.codes import Stage
+from fedpath.messages.calls import Progress
 from fedpath.messages.enrolment import Role
 from fedpath.records import Record
 from fedpath.terminal import print_table
 from fedpath.verdict import Answer
-from fedpath_server.hub.federation import is_steered, online_keys
-from fedpath_server.hub.roster import Roster
+from fedpath_server.contributions import trained_by
+from fedpath_server.hub.federation import online_keys
+from fedpath_server.hub.roster import Member, Roster
 from fedpath_server.hub.state import Hub
+from fedpath_server.hub.transfers import Transfers
 from fedpath_server.registry import Promotion, Registry
-from fedpath_server.rounds.ledger import Ledger, Round, Run
+from fedpath_server.rounds.ledger import Halt, Ledger, Round, Run
 from fedpath_server.rounds.schedule import is_over
 
 
 class SiteStatus(Record):
     role: Role
     state: Literal["invited", "offline", "online"]
+    stage: Stage | None
+    percent: int | None
+
+
+class FormerSite(Record):
+    state: Literal["revoked", "withdrew"]
+    left_at: AwareDatetime | None
+    trained: list[str]
 
 
 class RunStatus(Record):
@@ -28,6 +44,8 @@ class RunStatus(Record):
     planned_rounds: int
     rounds: list[Round]
     minutes_left: float | None
+    absences: dict[str, list[int]]
+    halts: list[Halt]
 
 
 class VersionStatus(Record):
@@ -43,6 +61,7 @@ class Status(Record):
     running: bool
     address: str
     sites: dict[str, SiteStatus]
+    former_sites: dict[str, FormerSite]
     run: RunStatus | None
     models: list[VersionStatus]
 
@@ -53,15 +72,18 @@ def read_status(hub: Hub) -> Status:
         running=online is not None,
         address=hub.settings.address,
         sites={
-            name: SiteStatus(
-                role=member.role,
-                state=("online" if member.public_key in (online or ()) else "offline")
-                if member.public_key
-                else "invited",
-            )
+            name: _site_status(member, online or set(), Transfers(hub).progress(name))
             for name, member in Roster(hub).members().items()
         },
-        run=_run_status(run, is_steered(hub)) if run else None,
+        former_sites={
+            name: FormerSite(
+                state="withdrew" if member.withdrew else "revoked",
+                left_at=member.left_at,
+                trained=trained_by(hub, name),
+            )
+            for name, member in Roster(hub).former_members().items()
+        },
+        run=_run_status(run, Ledger(hub).is_training(run)) if run else None,
         models=[
             VersionStatus(
                 name=card.name,
@@ -76,7 +98,17 @@ def read_status(hub: Hub) -> Status:
     )
 
 
-def _run_status(run: Run, steered: bool) -> RunStatus:
+def _site_status(member: Member, online: set[str], progress: Progress | None) -> SiteStatus:
+    is_online = member.public_key in online or progress
+    return SiteStatus(
+        role=member.role,
+        state="online" if is_online else "offline" if member.public_key else "invited",
+        stage=progress.stage if progress else None,
+        percent=progress.percent if progress else None,
+    )
+
+
+def _run_status(run: Run, is_training: bool) -> RunStatus:
     done, planned = run.finished_rounds, run.plan.training.rounds
     over = is_over(run.plan.training, done)
     to_come = 0 if over else planned - len(done)
@@ -88,23 +120,39 @@ def _run_status(run: Run, steered: bool) -> RunStatus:
         state="finished"
         if run.version or (over and run.trial)
         else "running"
-        if steered
+        if is_training
         else "stopped",
         planned_rounds=planned,
         rounds=done,
         minutes_left=left,
+        absences=run.absences,
+        halts=run.halts,
     )
+
+
+def absences_in_words(absences: Mapping[str, Sequence[int]]) -> Iterator[str]:
+    for site, rounds in absences.items():
+        runs = (list(run) for _, run in groupby(enumerate(rounds), lambda at: at[1] - at[0]))
+        spans = (f"{r[0][1]} to {r[-1][1]}" if len(r) > 1 else str(r[0][1]) for r in runs)
+        yield f"Site {site} was absent or rejected in these rounds: {', '.join(spans)}."
 
 
 def print_status(status: Status) -> None:
     print(f"Hub at {status.address}: {'running' if status.running else 'not running'}\n")
     if status.sites:
-        rows = [(name, site.role, site.state) for name, site in status.sites.items()]
-        print_table(("site", "role", "state"), rows)
+        rows = [
+            (name, s.role, s.state, s.stage or "", "" if s.percent is None else f"{s.percent}%")
+            for name, s in status.sites.items()
+        ]
+        print_table(("site", "role", "state", "doing", ""), rows)
     else:
         print("No sites yet. Add one with `server invite`.")
+    for name, site in status.former_sites.items():
+        how = "withdrew" if site.state == "withdrew" else "was revoked"
+        when = f" on {site.left_at:%Y-%m-%d}" if site.left_at else ""
+        print(f"{name} {how}{when}. It trained: {', '.join(site.trained) or 'no model'}.")
     if run := status.run:
-        left = f", about {run.minutes_left:.1f} min left" if run.minutes_left else ""
+        left = f", about {run.minutes_left:.1f} min of training left" if run.minutes_left else ""
         done = f"{len(run.rounds)} of {run.planned_rounds} rounds done"
         title = f"{run.name}, {run.trial}" if run.trial else run.name
         print(f"\nRun {run.number} ({title}): {run.state}, {done}{left}")
@@ -115,6 +163,11 @@ def print_status(status: Status) -> None:
         ]
         if lines:
             print_table(("round", "site", "training loss and validation"), lines)
+        for line in absences_in_words(run.absences):
+            print(line)
+        for halt in run.halts[-5:]:
+            why = "; ".join(f"{site}: {reason}" for site, reason in halt.absent.items())
+            print(f"Round {halt.round} halted at {halt.at.astimezone():%Y-%m-%d %H:%M}. {why}.")
     if status.models:
         print()
         print_table(

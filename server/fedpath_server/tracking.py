@@ -3,23 +3,25 @@
 import logging
 import os
 import platform
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import starmap
 from pathlib import Path
 from statistics import fmean
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from fedpath.bundle import CARD_FILE, ModelCard
-from fedpath.errors import FederationError
+from fedpath.errors import FederationError, StoppedError
 from fedpath.metrics.figures import Figures, MeasureName
 from fedpath.plan.recipe import METRIC_NAMES
 from fedpath.records import Record
+from fedpath.terminal import log
 from fedpath.verdict import Verdict
 from fedpath_server.registry import Promotion
 from fedpath_server.rounds.ledger import Round, Run
@@ -32,7 +34,8 @@ _AT_THE_GATE: tuple[MeasureName, ...] = (*_EACH_ROUND, "sensitivity", "specifici
 _MAX_TAG_LENGTH = 5000
 _PYFUNC_LOADER = "fedpath_client.prediction.pyfunc"
 _ENVIRONMENT = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "5",  # for about 30 s, in which the hub restarts it
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -60,15 +63,36 @@ class Tracker:
 
     @contextmanager
     def running(self, run_id: str) -> Iterator[None]:
-        self._client.update_run(run_id, status="RUNNING")
+        with self.optionally():
+            self._client.update_run(run_id, status="RUNNING")
         try:
             yield
         except BaseException as error:
-            status = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
-            with suppress(MlflowException):
-                self._client.set_terminated(run_id, status)
+            status = "KILLED" if isinstance(error, KeyboardInterrupt | StoppedError) else "FAILED"
+            if not isinstance(error, MlflowException):
+                with suppress(MlflowException):
+                    self._client.set_terminated(run_id, status)
             raise
         self._client.set_terminated(run_id)
+
+    @contextmanager
+    def optionally(self) -> Iterator[None]:
+        """For what can be logged later, so that training does not stop for MLflow."""
+        try:
+            yield
+        except MlflowException as error:
+            log.warning(
+                "MLflow failed, and will be brought up to date later: %.200s", error.message
+            )
+
+    def log_halts(self, run: Run) -> None:
+        tags = {
+            f"halted/round {halt.round}/{site}": why
+            for halt in run.halts
+            for site, why in halt.absent.items()
+        }
+        if tags:
+            self._client.log_batch(run.mlflow_run_id, tags=[*starmap(RunTag, tags.items())])
 
     def log_round(self, run: Run, entry: Round) -> None:
         """Named METRIC/SITE, which the UI groups into one section for each metric."""
@@ -80,7 +104,12 @@ class Tracker:
             values[f"set_aside/{site}"] = entry.set_aside(site) or None
             if run.plan.mining.enabled:
                 values[f"mined_regions/{site}"] = update.mined_regions
-        self._log(run, values | _metric_values("", entry.figures, _EACH_ROUND), entry.number)
+        self._log(
+            run,
+            values | _metric_values("", entry.figures, _EACH_ROUND),
+            entry.number,
+            entry.finished_at,
+        )
         for site, why in entry.absent.items():
             self._client.set_tag(run.mlflow_run_id, f"absent/round {entry.number}/{site}", why)
 
@@ -123,7 +152,7 @@ class Tracker:
         incumbent = {site: evidence.incumbent for site, evidence in verdict.sites.items()}
         values = _metric_values("held_out_", candidate, _AT_THE_GATE)
         values |= _metric_values("incumbent_", incumbent, METRIC_NAMES)
-        self._log(run, values, run.best_round.number)
+        self._log(run, values, run.best_round.number, verdict.decided_at)
         self._client.log_artifact(run.mlflow_run_id, str(bundle / CARD_FILE), "model")
         self._client.set_tag(run.mlflow_run_id, "gate", verdict.verdict)
 
@@ -158,8 +187,11 @@ class Tracker:
         else:
             self._client.delete_registered_model_alias(name, CHAMPION_ALIAS)
 
-    def _log(self, run: Run, values: Mapping[str, float | None], step: int) -> None:
-        now = int(time.time() * 1000)
+    def _log(
+        self, run: Run, values: Mapping[str, float | None], step: int, at: datetime | None
+    ) -> None:
+        """MLflow drops a point that repeats another's time, so logging twice does no harm."""
+        now = int((at or datetime.now()).timestamp() * 1000)
         metrics = [Metric(key, v, now, step) for key, v in values.items() if v is not None]
         self._client.log_batch(run.mlflow_run_id, metrics)
 

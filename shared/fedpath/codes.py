@@ -1,6 +1,17 @@
-"""The closed list of things that can be wrong at a site. A code may leave it; a message may not."""
+"""The closed lists of what a site can be doing or find wrong. A code may leave it; text may not."""
 
 from enum import StrEnum
+
+
+class Stage(StrEnum):
+    RECEIVING = "receiving"
+    STARTING = "starting"
+    MINING = "mining"
+    SAMPLING = "sampling"
+    TRAINING = "training"
+    SCORING = "scoring"
+    SENDING = "sending"
+    PAUSED = "outside its working hours"
 
 
 class Code(StrEnum):
@@ -29,6 +40,7 @@ class Code(StrEnum):
     HUB_UNREACHABLE = "hub-unreachable"
     BAD_CERTIFICATE = "bad-certificate"
     NOT_ENROLLED = "not-enrolled"
+    WRONG_VERSION = "wrong-version"
 
     NO_PATIENT_COLUMN = "no-patient-column"
     NO_OUTLINES = "no-outlines"

@@ -61,6 +61,14 @@ class StateError(FedpathError):
     """A site's or a hub's folder is missing, damaged or in use."""
 
 
+class StoppedError(FedpathError):
+    """Another command asked this one to end."""
+
+
+class DiskFullError(StateError):
+    """What was there before is intact."""
+
+
 class FederationError(CodedError):
     """The other side cannot be reached, or refused."""
 
@@ -73,3 +81,7 @@ class RoundError(FederationError):
 
 class MessageError(FederationError):
     """A message is not what it claims to be."""
+
+
+class ShutOutError(FederationError):
+    """The hub will not hear this site, however often it tries."""

@@ -1,16 +1,18 @@
 """Reading small text files, writing atomically, and keeping a folder to one process."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISDIR
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
 from fedpath.codes import Code
-from fedpath.errors import CodedError, FedpathError, StateError
+from fedpath.errors import CodedError, DiskFullError, FedpathError, StateError
 
 
 def read_bytes(path: Path, error: type[FedpathError], limit_mb: int) -> bytes:
@@ -34,20 +36,53 @@ def read_text(path: Path, error: type[FedpathError], limit_mb: int) -> str:
         ) from None
 
 
-def write_atomic(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:
-    """A reader, or a restart after a crash, finds the old content or the new, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Names the file, and the cure, when there is no room for it."""
     try:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600 if private else 0o666)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(descriptor)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        yield
+    except OSError as cause:
+        if cause.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise DiskFullError(
+            f"The disk is full, so {path} cannot be written. Nothing is damaged: free some space, "
+            "and repeat the command."
+        ) from None
+
+
+@contextmanager
+def drafting(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
+    """A reader, or a restart after a crash, finds the old content or the new, never a part."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600 if private else 0o666)
+            with os.fdopen(descriptor, "wb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(descriptor)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        if durable:  # or after a power cut, a later file could outlive one that it refers to
+            folder = os.open(path.parent, os.O_RDONLY)
+            with suppress(OSError):  # some network file systems cannot
+                os.fsync(folder)
+            os.close(folder)
+
+
+def write_atomic(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:
+    with drafting(path, private=private, durable=durable) as file:
+        file.write(data)
+
+
+def remove_drafts(*folders: Path) -> None:
+    """Those that a killed process left. Only the holder of the folders' lock may call this."""
+    for folder in folders:
+        for draft in folder.rglob(".*.part"):
+            draft.unlink(missing_ok=True)
 
 
 def fingerprint(path: Path) -> str:
@@ -73,3 +108,11 @@ def exclusive(lock_file: Path, busy: str, wait_seconds: float = 0) -> Iterator[N
         yield
     finally:
         lock.release()
+
+
+def is_held(lock_file: Path) -> bool:
+    try:
+        with exclusive(lock_file, ""):
+            return False
+    except StateError:
+        return True

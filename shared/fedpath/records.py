@@ -73,6 +73,11 @@ def toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def toml_line(key: str, value: object, example: str) -> str:
+    """Without a value, a comment that shows how to set one."""
+    return f"{key} = {toml_string(str(value))}" if value else f'# {key} = "{example}"'
+
+
 def validated(kind: type[R], data: Any, source: str, error: type[FedpathError]) -> R:
     try:
         return kind.model_validate(data)

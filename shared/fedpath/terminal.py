@@ -1,5 +1,6 @@
 """How both commands speak: results on standard output; progress and errors on standard error."""
 
+import getpass
 import io
 import json
 import logging
@@ -8,10 +9,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Annotated
 
 import typer
 
+from fedpath.codes import Stage
 from fedpath.errors import FedpathError
 
 EXIT_ERROR = 1
@@ -26,7 +29,11 @@ SubgroupOption = Annotated[
     ),
 ]
 
+Observer = Callable[[Stage | None, int, int], None]
+"""Takes the stage, the steps done and the steps in all."""
+
 log = logging.getLogger("fedpath")
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
 def command_group(summary: str) -> typer.Typer:
@@ -64,6 +71,13 @@ def run_command(app: typer.Typer) -> None:
         sys.exit(EXIT_ERROR)
 
 
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
 def print_json(data: object) -> None:
     print(json.dumps(data, indent=1, allow_nan=False))
 
@@ -76,8 +90,35 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields `advance(steps)`: a bar on a terminal, an occasional line in a log."""
+def observed(observer: Observer) -> Iterator[None]:
+    """The observer hears of every step of long work, and may hold it up or raise to end it."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+@contextmanager
+def progress(label: str, total: int, stage: Stage | None = None) -> Iterator[Callable[[int], None]]:
+    """Yields `advance(steps)`. A label may name a file, so an observer is told only the stage."""
+    observer, done = _observer.get(), 0
+    with _shown(label, total) as show:
+
+        def advance(steps: int) -> None:
+            nonlocal done
+            done += steps
+            show(steps)
+            if observer:
+                observer(stage, done, total)
+
+        advance(0)
+        yield advance
+
+
+@contextmanager
+def _shown(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, an occasional line in a log."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.markup import escape

@@ -35,6 +35,9 @@ class Contrast(Record):
     rival: Estimate
     standard_error: float
     """Of the lead."""
+    sensitivity: Estimate | None = None
+    specificity: Estimate | None = None
+    """These two are the candidate's, at its operating threshold, and go with AUC."""
     positive_patients: int
     negative_patients: int
 
@@ -62,6 +65,7 @@ class SiteEvidence(Record):
     candidate: Figures
     incumbent: Figures
     set_aside: int = 0
+    held_back: int = 0
     arithmetic: str | None = None
     subgroups: dict[str, SubgroupEvidence] = Field(default_factory=dict)
 

@@ -1,51 +1,19 @@
 """What a site does with a task, and what it lets out."""
 
-from dataclasses import replace
+import shutil
 
 import pytest
 
 from fedpath.bundle import Model, sha256
-from fedpath.messages.enrolment import Coordinator, Invitation
-from fedpath.messages.replies import Reason, Refusal, Reply, Request
-from fedpath.messages.signing import Signed, create_key, public_pem
-from fedpath.messages.tasks import Compare, Parcel, Score, Survey, Task, Train, Validate
+from fedpath.messages.replies import Reason
+from fedpath.messages.signing import create_key
+from fedpath.messages.tasks import Survey
 from fedpath.metrics.figures import Undefined
-from fedpath.models.parts import split_weights
-from fedpath.plan.schema import Evaluation
-from fedpath.plan.training import CohortChoice, Mining, Training
-from fedpath_client.agent.answering import Answerer
-from fedpath_client.agent.duties import Duties
+from fedpath.models.parts import join_weights, split_weights
+from fedpath.plan.training import CohortChoice
 from fedpath_client.mining import HardNegatives
-from fedpath_client.site import KEY_FILE, Site
-from helpers import PATCHES, random_model, write_patch_site
-
-TRAIN = Train(run="0" * 32, round=1, seed=0, training=Training(), mining=Mining(first_round=1))
-VALIDATE = Validate(evaluation=Evaluation(bootstrap_samples=200))
-COMPARE = Compare(evaluation=VALIDATE.evaluation)
-SCORE = Score(evaluation=VALIDATE.evaluation)
-
-
-class Hospital:
-    def __init__(self, folder, role, splits, **settings):
-        self.manifest = write_patch_site(folder / "data", splits, 0) / "manifest.csv"
-        self.hub_key = create_key(folder / "hub.key")
-        hub = Coordinator(address="", certificate_authority="", public_key=public_pem(self.hub_key))
-        create_key(folder / KEY_FILE)
-        invitation = Invitation(site="a", role=role, token="", coordinator=hub)
-        site = Site.create(folder, invitation, self.manifest)
-        self.site = replace(site, settings=site.settings.replace(**settings))
-
-    def ask(self, work, seeds=(0,), site="a", key=None):
-        models = [random_model(PATCHES, seed=seed) for seed in seeds]
-        task = Task(site=site, work=work, models=[model.spec for model in models])
-        parcel = Parcel(Signed.seal(task, key or self.hub_key), [m.weights for m in models])
-        reply = Answerer(self.site, Duties(self.site))(parcel)
-        assert b"SECRET" not in b"".join([reply.signed.body.encode(), *reply.blobs])
-        return reply.signed.open(Reply, public_pem(self.site.key)).result
-
-
-def refused(reason):
-    return Refusal(reason=reason)
+from helpers import PATCHES, random_model
+from hospital import COMPARE, SCORE, TRAIN, VALIDATE, Hospital, refused
 
 
 def test_a_site_enforces_its_own_role(tmp_path):
@@ -65,7 +33,9 @@ def test_only_the_coordinators_tasks_for_this_site_are_done(tmp_path):
 
 def test_a_repeated_round_gives_the_same_weights(tmp_path):
     hospital = Hospital(tmp_path, "train", ["train"] * 12)
-    assert hospital.ask(TRAIN) == hospital.ask(TRAIN)
+    first = hospital.ask(TRAIN)
+    shutil.rmtree(tmp_path / "work")
+    assert hospital.ask(TRAIN) == first
 
 
 def test_errors_are_named_in_the_log_and_leave_as_a_code(tmp_path, caplog):
@@ -108,13 +78,31 @@ def test_a_training_site_scores_its_test_split_or_all_its_cases(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("removed", "reason"), [(2, Undefined.SMALL_CHANGE), (6, Undefined.SMALL_CHANGE), (10, None)]
+    ("patients", "removed", "left"), [(22, 2, 12), (22, 10, 12), (14, 2, None)]
 )
-def test_a_few_patients_cannot_be_had_by_subtracting_two_evaluations(tmp_path, removed, reason):
-    hospital = Hospital(tmp_path, "holdout", ["test"] * 22)
+def test_a_few_patients_cannot_be_had_by_subtracting_two_evaluations(
+    tmp_path, patients, removed, left
+):
+    hospital = Hospital(tmp_path, "holdout", ["test"] * patients)
     hospital.ask(COMPARE, (0, 1))
     hospital.manifest.write_text("\n".join(hospital.manifest.read_text().splitlines()[:-removed]))
-    assert hospital.ask(COMPARE, (2, 1)).comparison.figures[1].auc_reason == reason
+    for seeds in ((2, 1), (3, 4)):
+        answer = hospital.ask(COMPARE, seeds)
+        figures = answer.comparison.figures[1]
+        assert (figures.cases, figures.auc_reason) == (
+            left,
+            None if left else Undefined.SMALL_CHANGE,
+        )
+        assert answer.held_back == (patients - removed - left if left else 0)
+
+
+def test_two_surveys_do_not_give_away_a_new_label(tmp_path):
+    hospital = Hospital(tmp_path, "train", ["train"] * 24)
+    work = Survey(architecture="patch-cnn", recipe=PATCHES, slide_labels=False)
+    assert hospital.ask(work, seeds=()).splits["train"].negative_patients == 12
+    hospital.manifest.write_text(hospital.manifest.read_text().replace("-0.png,0", "-0.png,1"))
+    counts = hospital.ask(work, seeds=()).splits["train"]
+    assert (counts.positive_patients, counts.negative_patients) == (12, 7)
 
 
 def test_a_survey_gives_counts_and_codes_under_the_same_minimum(tmp_path):
@@ -151,7 +139,6 @@ def test_only_training_cases_are_mined_whatever_the_fold(tmp_path):
     [
         ({"Procedure": "axillary "}, [0, 2, 4]),
         ({"procedure": "other"}, []),  # too few patients
-        ({"patient": "SECRET-patient-0"}, []),
         ({"organ": "colon"}, []),
     ],
 )
@@ -164,23 +151,19 @@ def test_mining_can_be_kept_to_a_subgroup_that_is_large_enough(tmp_path, subgrou
     assert (mined_rows(hospital), update.can_mine, update.tiles) == (rows, bool(rows), 16)
 
 
-def test_frozen_weights_are_asked_for_once_and_again_if_the_copy_is_damaged(tmp_path):
+def test_frozen_weights_are_fetched_once_and_again_if_the_copy_is_damaged(tmp_path):
     hospital, whole = Hospital(tmp_path, "train", ["train"] * 6), random_model(PATCHES, "test_vit")
     model = Model(whole.spec.replace(trained=("head",)), whole.weights)
     frozen, trained = split_weights(model)
-    task = Task(site="a", work=TRAIN, models=[model.spec], frozen=[sha256(frozen)])
-
-    def answer(*blobs):
-        parcel = Parcel(Signed.seal(task, hospital.hub_key), blobs)
-        reply = Answerer(hospital.site, Duties(hospital.site))(parcel)
-        assert all(len(blob) == len(trained) for blob in reply.blobs)
-        return reply.signed.open(Reply, public_pem(hospital.site.key)).result
-
-    assert answer(trained) == answer(trained, b"other") == Request()
-    update = answer(trained, frozen)
-    assert answer(trained) == update and update.tiles == 6
-    next(tmp_path.glob("frozen/*")).write_text("damaged")
-    assert answer(trained) == Request()
+    for number in (1, 2, 3, 4):
+        update = hospital.answer(hospital.task(TRAIN.replace(round=number), [model]))
+        model = Model.with_weights(model.spec, join_weights(frozen, hospital.link.sent[-1]))
+        assert update.tiles == 6 and len(hospital.link.sent[-1]) == len(trained)
+    assert hospital.link.fetched.count(sha256(frozen)) == 1
+    assert len(list(tmp_path.glob("weights/*"))) == 4
+    (tmp_path / f"weights/{sha256(frozen)}.safetensors").write_text("damaged")
+    assert hospital.answer(hospital.task(TRAIN, [model])).tiles == 6
+    assert hospital.link.fetched.count(sha256(frozen)) == 2
 
 
 def test_a_pooled_baseline_trains_on_what_its_sites_train_on_in_each_fold(tmp_path):

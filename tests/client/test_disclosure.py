@@ -1,5 +1,6 @@
 """Which of a site's figures may leave it."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -12,7 +13,8 @@ from fedpath.metrics.lesions import Matches
 from fedpath.metrics.outcome import Outcome
 from fedpath.plan.schema import Evaluation
 from fedpath_client.agent.assessing import Assessor
-from fedpath_client.agent.disclosure import Disclosures, member, singles_out
+from fedpath_client.agent.disclosure import Disclosures
+from fedpath_client.agent.subtraction import member, singled_out
 
 QUICK = Evaluation(bootstrap_samples=200, permutations=200)
 
@@ -29,7 +31,10 @@ def cohort(*groups, column="subtype"):
 
 def assess(outcomes, subgroups=None, memory=None, weights="w"):
     assessor = Assessor(memory or Disclosures(), 5, ("subtype", "scanner"))
-    whole, parts = assessor.assess([outcomes], [weights], QUICK.replace(subgroups=subgroups or {}))
+    settings = QUICK.replace(subgroups=subgroups or {})
+    listed = assessor.vet(outcomes, settings.subgroups, ["test"])
+    chosen = [outcome for outcome in outcomes if outcome.patient in listed.patients]
+    _, whole, parts = assessor.assess([chosen], [weights], settings, listed)
     figures = {title.split(" = ")[1]: part.comparison.figures[0] for title, part in parts.items()}
     return whole.figures[0], figures, parts
 
@@ -39,23 +44,23 @@ def sizes(figures):
 
 
 @given(st.lists(st.sets(st.integers(0, 8)), min_size=1, max_size=4), st.integers(1, 4))
-def test_what_is_let_out_has_no_combination_on_a_few_patients(groups, minimum):
+def test_a_few_patients_are_found_just_when_some_combination_leaves_them(groups, minimum):
     matrix = np.array([[patient in group for group in groups] for patient in range(9)], float)
     rank = np.linalg.matrix_rank
     few = combinations(range(9), minimum - 1)
     isolated = any(rank(np.delete(matrix, list(some), 0)) < rank(matrix) for some in few)
-    assert singles_out([list(map(str, group)) for group in groups], minimum) >= isolated
+    assert bool(singled_out([list(map(str, group)) for group in groups], minimum)) == isolated
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=4))
 def test_nested_groups_are_refused_only_for_a_small_step(steps):
     groups = [list(map(str, range(end))) for end in np.cumsum(steps)]
-    assert singles_out(groups, 5) == (min(steps) < 5)
+    assert bool(singled_out(groups, 5)) == (min(steps) < 5)
 
 
 def test_one_more_slide_of_a_known_patient_is_a_small_change():
     before = [member(str(patient), "first") for patient in range(20)]
-    assert singles_out([before, [*before, member("3", "second")]], 5)
+    assert singled_out([before, [*before, member("3", "second")]], 5) == {member("3", "second")}
 
 
 def test_a_subgroup_of_two_is_hidden_within_the_largest():
@@ -78,13 +83,49 @@ def test_nor_can_it_be_had_from_a_second_question_with_other_weights():
     assert again[0].auc and sizes(again[1]) == {"ductal": Undefined.SUBTRACTION}
 
 
-@pytest.mark.parametrize(("moved", "second"), [(2, Undefined.SUBTRACTION), (0, 40)])
-def test_two_columns_that_differ_by_a_few_patients(moved, second):
+@pytest.mark.parametrize(("moved", "both"), [(2, 38), (0, 40)])
+def test_two_columns_that_differ_by_a_few_patients(moved, both):
     cases = cohort(("ductal", 20, 20), ("lobular", 20, 20))
     for index, case in enumerate(cases):
         case.columns["scanner"] = "old" if moved <= index < 40 else "new"
     _, figures, _ = assess(cases, {"subtype": ["ductal"], "scanner": ["old"]})
-    assert sizes(figures) == {"ductal": 40, "old": second}
+    assert sizes(figures) == {"ductal": both, "old": both}
+
+
+def test_a_few_new_patients_wait_for_more_whatever_the_weights():
+    memory, named = Disclosures(), {"subtype": ["ductal", "lobular"]}
+    old = ("ductal", 12, 12), ("lobular", 6, 6)
+    assess(cohort(*old), named, memory)
+    whole, figures, _ = assess(
+        cohort(*old, ("ductal", 30, 30), ("lobular", 1, 1)), named, memory, "x"
+    )
+    assert (whole.patients, sizes(figures)) == (96, {"ductal": 84, "lobular": 12})
+    more = ("ductal", 30, 30), ("lobular", 1, 1), ("lobular", 4, 4), ("ductal", 0, 1)
+    whole, figures, _ = assess(cohort(*old, *more), named, memory, "y")
+    assert (whole.patients, sizes(figures)) == (106, {"ductal": 84, "lobular": 22})
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["add", "drop", "relabel"]), st.integers(1, 7)), max_size=4),
+    st.randoms(),
+)
+def test_however_a_cohort_changes_it_is_reported_and_singles_out_no_one(changes, random):
+    cases, memory = cohort(("ductal", 40, 40), ("lobular", 25, 25)), Disclosures()
+    assessor, named = Assessor(memory, 5, ["subtype"]), {"subtype": ["ductal", "lobular"]}
+    for step, (change, count) in enumerate([("add", 0), *changes]):
+        for index, case in enumerate(random.sample(cases, count)):
+            if change != "add":
+                cases.remove(case)
+            if change != "drop":
+                other = (
+                    {"patient": f"{step}-{index}"}
+                    if change == "add"
+                    else {"positive": not case.positive}
+                )
+                cases.append(replace(case, **other))
+        assert assessor.vet(cases, named, ["test"]).objection is None
+    for stratum in ("positive", "negative"):
+        assert not singled_out(memory.earlier(["test"], stratum), 5)
 
 
 def test_columns_that_cross_widely_are_both_reported():

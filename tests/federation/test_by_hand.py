@@ -1,12 +1,9 @@
 """The README's flow with real processes. The federation is shared, and the tests build on it."""
 
-import json
 import shutil
-import signal
 import socket
 import ssl
 import time
-from base64 import b64encode
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,15 +13,22 @@ import psutil
 import pytest
 from mlflow import MlflowClient, pyfunc
 
-from fedpath.bundle import read_bundle, write_bundle
-from fedpath.messages.signing import create_key, public_pem
+from chaos import Chaos
+from fedpath.bundle import read_bundle, sha256, write_bundle
+from fedpath.errors import FederationError
+from fedpath.messages import calls
+from fedpath.messages.signing import create_key
 from fedpath.models.parts import split_weights
+from fedpath.plan.loading import load_plan
+from fedpath_client.agent.link import Link
 from fedpath_client.checking.machine import check_hub
 from fedpath_client.site import Site
-from fedpath_server.hub.federation import online_keys
-from fedpath_server.hub.state import Hub, free_ports
+from fedpath_server.hub.federation import open_federation
+from fedpath_server.hub.state import Hub
+from fedpath_server.hub.transfers import Ticket, Transfers
 from fedpath_server.rounds.ledger import Ledger
-from helpers import PATCHES, random_model, run, run_json, wait_for, write_patch_site
+from helpers import PATCHES, random_model, run, run_json, wait_for, work_of
+from rig import Federation
 
 pytestmark = pytest.mark.federation
 
@@ -36,49 +40,9 @@ SITES = {
 }
 
 
-class Federation:
-    def __init__(self, terminals):
-        self.terminals, self.folder = terminals, terminals.folder
-        port, mlflow_port = free_ports(2)
-        address = "--address", f"localhost:{port}", "--mlflow-port", mlflow_port
-        run("server", "init", "hub", *address, cwd=self.folder)
-        self.hub = Hub.open(self.folder / "hub")
-        self.mlflow = MlflowClient(self.hub.settings.mlflow_uri, self.hub.settings.mlflow_uri)
-        self.start_hub()
-        for seed, (name, (role, splits)) in enumerate(SITES.items()):
-            write_patch_site(self.folder / "data" / name, splits, seed)
-            run("server", "invite", name, "--role", role, cwd=self.hub.folder)
-            self.enrol(name, name)
-            self.start_site(name)
-
-    def start_hub(self):
-        self.terminals.start("hub", "server", "start", "--dir", "hub")
-        wait_for(lambda: online_keys(self.hub) is not None)
-
-    def enrol(self, folder, name, status=0):
-        options = "--invite", f"hub/{name}.invite", "--manifest", f"data/{name}/manifest.csv"
-        return run("client", "init", folder, *options, cwd=self.folder, status=status)
-
-    def start_site(self, name):
-        self.terminals.start(name, "client", "start", "--dir", name)
-
-    def server(self, *arguments, status=0):
-        return run_json("server", *arguments, "--dir", "hub", cwd=self.folder, status=status)
-
-    def plan(self, name, old, new):
-        (self.folder / name).write_text((self.folder / "plan.toml").read_text().replace(old, new))
-        return name
-
-    def champion(self):
-        return int(self.mlflow.get_model_version_by_alias("spots", "champion").version)
-
-    def weights(self, version):
-        return read_bundle(self.hub.folder / f"models/spots/{version}")[1].weights
-
-
 @pytest.fixture(scope="module")
 def federation(terminals):
-    return Federation(terminals)
+    return Federation(terminals, SITES, "checkpoint_minutes = 0.002")
 
 
 @pytest.fixture(scope="module")
@@ -145,34 +109,90 @@ def test_status(promoted):
     assert "champion" in run("server", "status", cwd=promoted.hub.folder).stdout
 
 
-def test_the_gateway_lets_through_only_enrolled_sites_and_their_calls(federation, tmp_path):
-    site = Site.open(federation.folder / "a")
-    url = f"https://{site.coordinator.address}"
+def test_what_the_hub_refuses_during_a_run_that_goes_on_and_is_then_stopped(promoted, tmp_path):
+    terminals, site = promoted.terminals, Site.open(promoted.folder / "a")
+    plan = promoted.plan("long.toml", "tiles_per_case = 12", "tiles_per_case = 160")
+    terminals.start("long", "server", "run", plan, "--dir", "hub")
+    transfers = Transfers(promoted.hub)
+    wait_for(lambda: (progress := transfers.progress("a")) and progress.percent)
+    url, trust = f"https://{site.coordinator.address}", site.coordinator.trust()
 
-    def post(path, key=site.key, content=b""):
-        headers = {
-            "flwr-public-key": b64encode(public_pem(key).encode()).decode(),
-            "content-type": "application/protobuf",
-        }
-        trust = site.coordinator.trust()
-        return httpx.post(url + path, headers=headers, content=content, verify=trust).status_code
+    def proven(path, key=site.key, body=b""):
+        return calls.versions() | calls.proof(key, path, sha256(body))
+
+    def post(path, headers=None, body=b""):
+        headers = headers or proven(path, body=body)
+        return httpx.post(url + path, headers=headers, content=body, verify=trust).status_code
 
     for path in ("/v1/control/start-run", "/v1/runtime/acquire-task", "/v1/fleet/get-fab", "/docs"):
         assert post(path) == 404
-    assert post("/v1/fleet/pull-messages", create_key(tmp_path / "stranger")) == 410
-    assert post("/v1/fleet/pull-messages") == 401  # names an enrolled key, but is not signed by it
-    assert post("/fedpath/v1/weights") == 400
-    assert post("/fedpath/v1/enrol", content=b"x" * 20_000) == 413
+    pull, asked = calls.CHAMPION_PATH, b'{"name": null}'
+    assert post(pull, proven(pull, create_key(tmp_path / "stranger"))) == 410
+    assert post(pull, proven(pull) | {calls.PROOF_HEADER: ""}) == 401
+    assert post(pull, proven(calls.WEIGHTS_PATH, body=asked), asked) == 401
+    assert post(pull, proven(pull), asked) == 401
+    once = proven(pull, body=asked)
+    assert [post(pull, once, asked) for _ in range(2)] == [200, 401]
+    assert post(pull, proven(pull) | {calls.PROTOCOL_HEADER: "0"}) == 426
+    assert post(calls.ENROL_PATH, body=b"x" * 20_000) == 413
+    assert post("/v1/fleet/push-object", body=b"x" * (2**20 + 1)) == 413
+    assert post(f"{calls.FETCH_PATH}/{'0' * 64}") == 403
+    held_out, wanted = Site.open(promoted.folder / "h"), transfers.ticket("a").may_fetch[0]
+    for path in (f"{calls.FETCH_PATH}/{wanted}", f"{calls.SEND_PATH}/{wanted}?start=0"):
+        assert post(path, proven(path, held_out.key)) == 403
     with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
         httpx.post(url, verify=ssl.create_default_context())
     with pytest.raises(httpx.TransportError):
         httpx.post(url.replace("https", "http"))
-    assert "has been used" in federation.enrol("impostor", "a", status=1).stderr
+    assert "has been used" in promoted.enrol("impostor", "a", status=1).stderr
+
+    assert promoted.server("status")["sites"]["a"]["stage"] == "training"
+    assert "round 1: training" in run_json("client", "status", cwd=site.folder)["doing"]
+    assert terminals.open["long"].poll() is None
+    run("server", "stop", cwd=promoted.hub.folder)
+    assert terminals.open["long"].wait(30) == 1 and "same command resumes" in terminals.output(
+        "long"
+    )
+    wait_for(lambda: "no longer wants" in terminals.output("a"))
+    assert (
+        promoted.mlflow.get_run(Ledger(promoted.hub).latest().mlflow_run_id).info.status == "KILLED"
+    )
+
+
+def test_sites_refuse_an_unsigned_task_and_one_for_another_role(promoted):
+    forger = replace(promoted.hub, key=create_key(promoted.folder / "forged.key"))
+    plan, model = load_plan(str(promoted.folder / "plan.toml")), random_model(PATCHES)
+    for hub, site, code in ((forger, "a", "bad-task"), (promoted.hub, "h", "wrong-role")):
+        with open_federation(hub) as federation:
+            failures = federation.ask([site], plan, work_of(), [model], accept=None)
+        assert f"[{code}]" in failures[site]
+    audit = run_json("client", "audit", "--last", 2, cwd=promoted.folder / "h")
+    assert [entry["event"] for entry in audit["entries"]] == ["task", "reply"]
+    assert audit["entries"][1]["fields"]["result"] == {"kind": "refusal", "reason": "wrong-role"}
+
+
+def test_transfers_resume(promoted, tmp_path):
+    weights, transfers = random_model().weights, Transfers(promoted.hub)
+    digest, link = sha256(weights), Link.of(Site.open(promoted.folder / "a"))
+    ticket = Ticket(
+        job=digest, expires_at=time.time() + 60, may_fetch=[digest], may_send_bytes=len(weights)
+    )
+    transfers.issue(["a"], ticket, {digest: weights})
+    for held in (weights[:1000], weights, b"damaged"):
+        (tmp_path / "w.partial").write_bytes(held)
+        link.fetch(digest, tmp_path / "w")
+        assert (tmp_path / "w").read_bytes() == weights
+    transfers.incoming("a", digest).write_bytes(b"kept")
+    link.send(digest, weights)
+    assert transfers.received("a", digest) == b"kept" + weights[4:]
+    with pytest.raises(FederationError, match="over the limit"):
+        link.send(digest, weights + b"more")
+    transfers.close_all()
 
 
 def test_a_site_listens_on_no_port_and_a_folder_serves_one_process(promoted):
     connections = psutil.Process(promoted.terminals.open["a"].pid).net_connections()
-    assert {c.raddr.port if c.raddr else None for c in connections} == {promoted.hub.settings.port}
+    assert {c.raddr and tuple(c.raddr) for c in connections} == {promoted.proxy.server_address}
     for program, folder in (("client", "a"), ("server", "hub")):
         assert (
             "already runs" in run(program, "start", cwd=promoted.folder / folder, status=1).stderr
@@ -194,6 +214,7 @@ def test_both_sides_check_before_a_run(federation):
 
 def test_check_names_a_wrong_clock_certificate_or_address(federation, tmp_path, monkeypatch):
     site = Site.open(federation.folder / "a")
+    site = replace(site, settings=site.settings.replace(proxy=None))
 
     def codes(site):
         return [problem.code for problem in check_hub(site)]
@@ -232,11 +253,15 @@ def test_a_sites_error_stops_the_round_and_the_run_resumes_once_it_is_mended(pro
     plan = promoted.plan("more.toml", '"random"', '"champion"')
     error = run("server", "run", plan, "--dir", "hub", cwd=promoted.folder, status=1).stderr
     assert "site a: its manifest cannot be read" in error and "SECRET" not in error
-    assert promoted.server("status")["run"]["state"] == "stopped"
+    stopped = promoted.server("status")["run"]
+    assert stopped["state"] == "stopped" and "bad-manifest" in stopped["halts"][0]["absent"]["a"]
     shutil.copy(promoted.folder / "kept.csv", manifest)
     version = promoted.server("run", plan)["version"]
     assert promoted.server("promote")["incumbent_version"] == 1
     assert promoted.champion() == version
+    logged = promoted.mlflow.get_run(promoted.mlflow.get_model_version("spots", version).run_id)
+    assert "bad-manifest" in logged.data.tags["halted/round 1/a"]
+    assert "Round 1 halted" in (promoted.hub.folder / f"reports/spots-v{version}.html").read_text()
 
 
 def test_the_matrix_and_a_rollback(promoted):
@@ -282,22 +307,23 @@ def test_each_training_site_is_left_out_in_turn(promoted):
     assert "Leaving out each training site" in Path(result["report"]).read_text()
 
 
-def test_killing_a_site_the_hub_and_the_coordinator_changes_no_weight(promoted):
-    terminals = promoted.terminals
-    terminals.start("run", "server", "run", "plan.toml", "--again", "--dir", "hub")
-    wait_for(lambda: "Round 2" in terminals.output("run"))
-    terminals.stop("a", signal.SIGKILL)
-    promoted.start_site("a")
-    wait_for(lambda: "Round 3" in terminals.output("run"))
-    terminals.stop("run", signal.SIGKILL)
-    terminals.stop("hub", signal.SIGKILL)
-    down = run("server", "run", "plan.toml", "--dir", "hub", cwd=promoted.folder, status=1)
-    assert "The hub is not running" in down.stderr
-    promoted.start_hub()
-    resumed = run("server", "run", "plan.toml", "--dir", "hub", "--json", cwd=promoted.folder)
-    assert "after round 2" in resumed.stderr
-    version = json.loads(resumed.stdout)["version"]
-    assert version > 1 and promoted.weights(version) == promoted.weights(1)
+def test_kills_and_cuts_change_no_weight_and_lose_no_curve(promoted):
+    faults = [
+        ("kill_site_in_checkpoint",),
+        ("kill_coordinator_in_checkpoint",),
+        ("kill_child", "mlflow"),
+        ("cut", 2, False),
+        ("kill_hub",),
+    ]
+    before = {site: len(promoted.terminals.output(site)) for site in SITES}
+    assert list(Chaos(promoted, "plan.toml", seed=0).run(faults, rounds=3)) == faults
+    said = "".join(promoted.terminals.output(site)[start:] for site, start in before.items())
+    done = Ledger(promoted.hub).latest()
+    assert done.version > 1 and promoted.weights(done.version) == promoted.weights(1)
+    assert "Resuming round" in said and "sent again" in said and not done.absences
+    points = promoted.mlflow.get_metric_history(done.mlflow_run_id, "auc/a")
+    assert [point.step for point in points] == [1, 2, 3]
+    assert not [*promoted.folder.glob("*/work/.*"), *promoted.hub.folder.glob("runs/*/.*")]
 
 
 RETRAINING = """
@@ -337,9 +363,10 @@ def test_an_imported_model_is_retrained_in_part_and_is_the_incumbent(promoted):
     assert promoted.server(*importing, "b")["training_sites"] == ["b", "far away"]
 
     said = run("server", "run", "older.toml", "--dir", "hub", cwd=folder).stderr
-    assert said.count("the frozen weights") == 2 and "Stopping early" in said
+    assert "Stopping early" in said
     (_, before), (card, after) = (read_bundle(folder / f"hub/models/older/{n}") for n in (1, 2))
     assert split_weights(before)[0] == split_weights(after)[0] and before != after
+    assert (folder / f"a/weights/{sha256(split_weights(after)[0])}.safetensors").exists()
     assert card.lineage.training_sites == ("St Olav", "a", "b", "far away")
     run_id = promoted.mlflow.get_model_version("older", 2).run_id
     rates = [point.value for point in promoted.mlflow.get_metric_history(run_id, "learning_rate")]
@@ -380,10 +407,11 @@ def test_a_quorum_goes_on_without_a_site_but_the_gate_does_not(promoted):
     champion = promoted.champion()
     for name, role in (("late", "train"), ("away", "holdout")):
         run("server", "invite", name, "--role", role, cwd=promoted.hub.folder)
-    waiting = "rounds = 1\ntiles_per_case = 1\n[participation]\nquorum = 2\ndeadline_minutes = 0.25"
+    waiting = "rounds = 1\ntiles_per_case = 1\n[participation]\nquorum = 2\ngrace_minutes = 0.01"
+    waiting += "\ndeadline_minutes = 0.2"
     plan = promoted.plan("quorum.toml", "rounds = 3\ntiles_per_case = 12\nbatch_size = 16", waiting)
-    promoted.server("run", plan)
-    assert "did not answer" in promoted.server("status")["run"]["rounds"][0]["absent"]["late"]
+    assert promoted.server("run", plan, status=3)["absences"] == {"late": [1]}
+    assert "was not connected" in promoted.server("status")["run"]["rounds"][0]["absent"]["late"]
     verdict = promoted.server("promote", status=1)
     assert verdict["verdict"] == "insufficient" and promoted.champion() == champion
 
@@ -392,11 +420,32 @@ def test_revoking_stopping_and_what_the_hub_is_left_with(promoted):
     terminals = promoted.terminals
     run("server", "revoke", "h", cwd=promoted.hub.folder)
     assert terminals.open["h"].wait(60) == 1 and "revoked" in terminals.output("h")
+    trained = run_json("client", "withdraw", "--yes", cwd=promoted.folder / "a")["models"]
+    assert terminals.open["a"].wait(60) == 1 and {"spots version 1", "seen version 2"} < set(
+        trained
+    )
+    former = promoted.server("status")["former_sites"]
+    assert (former["a"]["state"], former["a"]["trained"]) == ("withdrew", trained)
+    assert former["h"]["state"] == "revoked"
+    assert former["h"]["trained"] == ["seen version 1", "seen version 2"]  # by --trained-at
+    run("server", "backup", "../hub.tar", cwd=promoted.hub.folder)
+    run("server", "restore", "hub.tar", "restored", cwd=promoted.folder)
+    assert (
+        run_json("server", "status", cwd=promoted.folder / "restored")["models"]
+        == promoted.server("status")["models"]
+    )
+    store = f"sqlite:///{promoted.folder}/restored/mlflow.db"
+    assert MlflowClient(store, store).get_registered_model("spots").aliases == {"champion": 1}
     run("server", "revoke", "away", cwd=promoted.hub.folder)
-    rulings = promoted.server("gate", "spots", "--version", 2, status=1)["rulings"]
-    assert [r["detail"] for r in rulings] == ["it judged this model, and has since been revoked"]
+    assert promoted.server("gate", "spots", "--version", 2, status=1)["verdict"] == "fail"
+    same_weights = promoted.weights(1)
+    (twin,) = [n for n in range(2, 7) if promoted.weights(n) == same_weights]
+    rulings = promoted.server("gate", "spots", "--version", twin, status=1)["rulings"]
+    assert [r["detail"] for r in rulings] == ["it scored these weights, and has since left"]
     for name in list(terminals.open):
         terminals.stop(name)
+    down = run("server", "run", "../plan.toml", cwd=promoted.hub.folder, status=1)
+    assert "The hub is not running" in down.stderr
     assert promoted.server("rollback")["champion"] is None
     store = f"sqlite:///{promoted.hub.folder}/mlflow.db"
     assert not MlflowClient(store, store).get_registered_model("spots").aliases

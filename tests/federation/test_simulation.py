@@ -36,8 +36,11 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(terminals):
     assert "other sites" in run(*other, cwd=folder, status=1).stderr
 
 
-def test_the_demo_earns_a_promotion_and_finds_the_metastasis(tmp_path):
+def test_the_demo_earns_a_promotion_and_finds_the_metastasis_on_loopback(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("wiretap")))
+    monkeypatch.setenv("ADDRESSES", str(tmp_path / "addresses"))
     assert "It is the champion" in run("server", "demo", cwd=tmp_path).stdout
+    assert set((tmp_path / "addresses").read_text().split()) - {"::1"} == {"127.0.0.1"}
     out = tmp_path / "fedpath-demo"
     for name in ("west", "central"):
         site = json.loads((out / "result.json").read_text())["sites"][name]

@@ -8,11 +8,12 @@ from fedpath.bundle import Model, sha256
 from fedpath.errors import MessageError
 from fedpath.messages.replies import Reply, Update
 from fedpath.messages.signing import Signed, create_key, public_pem
-from fedpath.messages.tasks import Parcel, Task, Train
-from fedpath.plan.training import Aggregation, Mining, Training
-from fedpath_server.hub.federation import verified_result
+from fedpath.messages.tasks import Job, Task
+from fedpath.plan.loading import load_plan
+from fedpath.plan.training import Aggregation
+from fedpath_server.hub.asking import verified_result
 from fedpath_server.rounds.averaging import Averager, looked_ahead
-from helpers import random_model
+from helpers import random_model, work_of
 
 
 def weights(value=0.0, variance=1.0, steps=0, size=3, dtype=np.float32):
@@ -109,13 +110,18 @@ def test_weights_other_than_the_signed_ones_are_rejected(tmp_path):
         Averager(CURRENT, 9, tmp_path).accept("a", update(weights(1)), [weights(2)])
 
 
-def test_a_reply_to_an_old_round_or_from_another_key_is_rejected(tmp_path):
+def test_a_reply_counts_only_from_its_own_site_and_for_its_own_asking(tmp_path):
     key, other = create_key(tmp_path / "a"), create_key(tmp_path / "b")
-    work = Train(run="0" * 32, round=1, seed=0, training=Training(), mining=Mining())
-    task = Task(site="a", work=work, models=[random_model().spec])
-    parcel = Parcel(Signed.seal(Reply(task_sha256=task.digest(), result=update(b"")), key))
-    assert verified_result(parcel, task, public_pem(key)) == update(b"")
-    with pytest.raises(MessageError, match="another round"):
-        verified_result(parcel, task.replace(work=work.replace(round=2)), public_pem(key))
+    job = Job(plan=load_plan("demo"), work=work_of(), models=[], parts=[])
+    task = Task(site="a", job=job, issued_at=1, expires_at=9)
+    reply = Signed.seal(Reply(task_sha256=task.digest(), result=update(b"")), key)
+    assert verified_result(reply, task, public_pem(key)) == update(b"")
+    for change in (
+        {"job": job.replace(work=work_of(round_number=2))},
+        {"issued_at": 2},
+        {"site": "b"},
+    ):
+        with pytest.raises(MessageError, match="another round"):
+            verified_result(reply, task.replace(**change), public_pem(key))
     with pytest.raises(MessageError, match="not signed"):
-        verified_result(parcel, task, public_pem(other))
+        verified_result(reply, task, public_pem(other))

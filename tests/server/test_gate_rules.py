@@ -109,7 +109,10 @@ def test_a_named_subgroup_needs_one_site_that_reports_on_it():
 def test_false_detections_are_limited_and_silence_is_no_way_round_it():
     noisy = site(GOOD, GOOD, false_per_slide={"value": 35, "low": 20, "high": 50})
     assert judge(noisy) == ("fail", ["false detections"])
-    assert judge(site(GOOD, GOOD, sensitivity=about(0.1))) == ("fail", ["sensitivity floor"])
+    assert judge(site(GOOD, GOOD, sensitivity=about(0.1))) == (
+        "fail",
+        ["sensitivity floor", "AUC at a"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -119,6 +122,16 @@ def test_the_drop_from_validation(froc, verdict):
     held_out = site((0.95, froc), (0.95, froc))
     stopped = [] if verdict == "pass" else ["FROC drop"]
     assert judge(held_out, validation=[site((0.99, 0.98))]) == (verdict, stopped)
+
+
+def test_a_patch_model_that_calls_everything_fails():
+    alarmist = site(GOOD, GOOD, false_per_slide=None, specificity=about(0))
+    assert judge(alarmist) == ("fail", ["specificity floor"])
+
+
+def test_a_subgroup_that_is_ranked_well_but_never_called_fails():
+    uncalled = site(GOOD, GOOD, patients=12, sensitivity=about(0.1))
+    assert judge(site(GOOD, GOOD, subgroups={"lobular": uncalled})) == ("fail", ["AUC in lobular"])
 
 
 def test_a_drop_that_cannot_be_measured_is_no_pass():

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from answers import GOOD, site
+from answers import GOOD, about, site
 from fedpath.bundle import CARD_FILE, read_bundle
 from fedpath.errors import BundleError, StateError
 from fedpath.plan.schema import GateRules
@@ -87,11 +87,12 @@ def test_the_scope_has_only_what_enough_patients_showed_to_work(registry):
         "ductal": site(GOOD, GOOD),
         "rare": site(GOOD, GOOD, patients=6),
         "lobular": site(weak, weak),
+        "pale": site(GOOD, GOOD, specificity=about(0.1)),
     }
     scope = judged(registry, 1, subgroups=subgroups).scope
     assert (scope.sites, scope.subgroups, scope.not_shown) == (
         ("d",),
         ("ductal",),
-        ("rare", "lobular"),
+        ("rare", "lobular", "pale"),
     )
     assert judged(registry, 2, patients=9).scope is None

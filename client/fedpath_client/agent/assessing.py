@@ -1,6 +1,6 @@
 """From models' outcomes on a site's cases to the figures that may leave it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fedpath.bundle import sha256
@@ -10,12 +10,21 @@ from fedpath.plan.schema import Evaluation
 from fedpath.terminal import log
 from fedpath_client.agent.disclosure import Disclosures
 from fedpath_client.agent.suppression import Censor, withheld
-from fedpath_client.evaluation.subgroups import (
-    Subgroup,
-    compare_and_test,
-    find_subgroups,
-    measure_subgroup,
-)
+from fedpath_client.evaluation.subgroups import compare_and_test, find_subgroups, measure_subgroup
+
+MAX_HELD_BACK_SHARE = 0.25
+"""Of the patients, for the sake of subgroups."""
+_MAX_STEPS = 100
+
+Named = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Vetting:
+    patients: Collection[str]
+    """Those who are not held back."""
+    objection: Undefined | None
+    subgroups: Mapping[str, Undefined | None]
 
 
 @dataclass(frozen=True)
@@ -27,55 +36,70 @@ class Assessor:
     columns: Collection[str]
     """Those on which the site reports."""
 
-    def assess(
-        self, models: Sequence[Sequence[Outcome]], hashes: Sequence[str], settings: Evaluation
-    ) -> tuple[Comparison, dict[str, SubgroupFigures]]:
-        outcomes = models[0]
-        whole, parts = self._censors(outcomes, hashes)
-        if refused := whole.objection(outcomes):
-            log.info("The figures are %s.", refused)
-            comparison = withheld(len(models), settings.froc, refused)
-        else:
-            comparison = compare_and_test(models, settings)
-            log.info("Scored %d cases: %s", len(outcomes), comparison.figures[0].summary())
-            comparison = whole.trimmed(comparison, outcomes)
+    def vet(self, outcomes: Sequence[Outcome], named: Named, subjects: Sequence[str]) -> Vetting:
+        """Beside what was let out on these subjects. The outcomes need have no scores."""
+        whole = Censor(self.disclosures, subjects, self.min_patients)
+        allowed = {column: words for column, words in named.items() if column in self.columns}
+        kept = (
+            self._fitted(outcomes, allowed, whole) or self._fitted(outcomes, {}, whole) or outcomes
+        )
+        objection, parts = whole.objection(kept), replace(whole, clash=Undefined.SUBTRACTION)
+        subgroups = {
+            group.title: (objection or parts.objection(group.of(kept)))
+            if group.column in allowed
+            else Undefined.NOT_ALLOWED
+            for group in find_subgroups(kept, named, self.min_patients)
+        }
+        return Vetting({outcome.patient for outcome in kept}, objection, subgroups)
 
-        subgroups = {}
-        for group, reason in self._vetted(outcomes, settings.subgroups, parts, refused):
-            if reason:
+    def assess(
+        self,
+        models: Sequence[Sequence[Outcome]],
+        hashes: Sequence[str],
+        settings: Evaluation,
+        listed: Vetting,
+    ) -> tuple[list[list[Outcome]], Comparison, dict[str, SubgroupFigures]]:
+        """`listed` is of the manifest's rows. Returns the outcomes that count, with figures."""
+        # Parts of one cohort can be subtracted from each other whatever the weights were.
+        cohort = sha256(repr(sorted((o.patient, o.name) for o in models[0])).encode())
+        scored = (
+            listed
+            if listed.objection
+            else self.vet(models[0], settings.subgroups, [*hashes, cohort])
+        )
+        kept = [[o for o in outcomes if o.patient in scored.patients] for outcomes in models]
+        censor = Censor(self.disclosures, [*hashes, cohort], self.min_patients)
+        if scored.objection:
+            log.info("The figures are %s.", scored.objection)
+            comparison = withheld(len(models), settings.froc, scored.objection)
+        else:
+            comparison = compare_and_test(kept, settings)
+            log.info("Scored %d cases: %s", len(kept[0]), comparison.figures[0].summary())
+            comparison = censor.trimmed(comparison, kept[0])
+
+        subgroups, censor = {}, replace(censor, clash=Undefined.SUBTRACTION)
+        for group in find_subgroups(kept[0], settings.subgroups, self.min_patients):
+            if reason := listed.subgroups[group.title] or scored.subgroups[group.title]:
                 log.info("The figures for %s are %s.", group.title, reason)
                 figures = SubgroupFigures(comparison=withheld(len(models), settings.froc, reason))
             else:
-                figures = measure_subgroup(group, models, settings)
-                figures = parts.trimmed_subgroup(figures, group.of(outcomes), comparison.figures[0])
+                figures = measure_subgroup(group, kept, settings)
+                figures = censor.trimmed_subgroup(figures, group.of(kept[0]), comparison.figures[0])
             subgroups[group.title] = figures
-        return comparison, subgroups
+        return kept, comparison, subgroups
 
-    def objections(
-        self, outcomes: Sequence[Outcome], named: Mapping[str, Sequence[str]]
-    ) -> dict[str, Undefined | None]:
-        """Why each subgroup of these cases would be withheld, as far as their labels tell."""
-        _, parts = self._censors(outcomes, [])
-        vetted = self._vetted(outcomes, named, parts, parts.objection(outcomes))
-        return {group.title: reason for group, reason in vetted}
-
-    def _censors(self, outcomes: Sequence[Outcome], hashes: Sequence[str]) -> tuple[Censor, Censor]:
-        """Parts of one cohort can be subtracted from each other whatever the weights were."""
-        cohort = sha256(repr(sorted((o.patient, o.name) for o in outcomes)).encode())
-        whole = Censor(
-            self.disclosures, [*hashes, cohort], self.min_patients, Undefined.SMALL_CHANGE
-        )
-        return whole, replace(whole, clash=Undefined.SUBTRACTION)
-
-    def _vetted(
-        self,
-        outcomes: Sequence[Outcome],
-        named: Mapping[str, Sequence[str]],
-        censor: Censor,
-        refused: Undefined | None,
-    ) -> Iterator[tuple[Subgroup, Undefined | None]]:
-        for group in find_subgroups(outcomes, named, self.min_patients):
-            if group.column not in self.columns:
-                yield group, Undefined.NOT_ALLOWED
-            else:
-                yield group, refused or censor.objection(group.of(outcomes))
+    def _fitted(
+        self, outcomes: Sequence[Outcome], named: Named, censor: Censor
+    ) -> Sequence[Outcome] | None:
+        """Without any few patients who would have figures withheld. Scores play no part."""
+        everyone, held_back = {outcome.patient for outcome in outcomes}, set[str]()
+        for _ in range(_MAX_STEPS):
+            kept = [outcome for outcome in outcomes if outcome.patient not in held_back]
+            too_many = named and len(held_back) > MAX_HELD_BACK_SHARE * len(everyone)
+            if too_many or not censor.is_large(kept):
+                break
+            groups = (group.of(kept) for group in find_subgroups(kept, named, self.min_patients))
+            if (more := censor.in_the_way([kept, *groups])) is None:
+                return kept
+            held_back |= more
+        return None

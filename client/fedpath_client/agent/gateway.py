@@ -1,35 +1,24 @@
-"""A site's direct calls to the hub's gateway: enrolling, greeting, and pulling the champion."""
+"""The calls that a site's admin makes: enrolling, greeting, pulling the champion, withdrawing."""
 
 import ssl
 import time
-from base64 import b64encode
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-import httpx
 
 from fedpath.bundle import Model, ModelCard
 from fedpath.codes import Code
 from fedpath.errors import FederationError, StateError
-from fedpath.messages.enrolment import (
-    CHAMPION_PATH,
-    CLOCK_PATH,
-    ENROL_PATH,
-    SITE_KEY_HEADER,
-    WEIGHTS_PATH,
-    Clock,
-    Coordinator,
-    Enrolment,
-    Invitation,
-    PullRequest,
-)
+from fedpath.files import write_atomic
+from fedpath.messages import calls
+from fedpath.messages.enrolment import Enrolment, Invitation
 from fedpath.messages.signing import Signed, create_key, parse, public_pem, read_key
 from fedpath.records import Record, validated
+from fedpath_client.agent.link import Link
+from fedpath_client.audit import Audit
+from fedpath_client.settings import Network
 from fedpath_client.site import KEY_FILE, Site
 
 
-def enrol(folder: Path, invitation: Invitation, manifest: Path) -> Site:
+def enrol(folder: Path, invitation: Invitation, manifest: Path, network: Network) -> Site:
     if Site.exists(folder):
         raise StateError(f"{folder} is already a site. Run `client start` in it, or use another.")
     # The folder will hold tiles and patient identifiers.
@@ -43,63 +32,39 @@ def enrol(folder: Path, invitation: Invitation, manifest: Path) -> Site:
         token=invitation.token,
         public_key=public_pem(key),
     )
-    _post(invitation.coordinator, ENROL_PATH, request, {})
-    return Site.create(folder, invitation, manifest)
+    Audit(folder).note("enrolment", request.replace(token="the invitation's"))
+    Link(folder, invitation.coordinator, network, key).post(calls.ENROL_PATH, request)
+    return Site.create(folder, invitation, manifest, network)
 
 
 def pull_champion(site: Site, name: str | None) -> tuple[ModelCard, Model]:
-    wanted = validated(PullRequest, {"name": name, "at": time.time()}, "NAME", FederationError)
-    request = Signed.seal(wanted, site.key)
-    headers = _named_by_key(site)
-    signed = parse(Signed, _post(site.coordinator, CHAMPION_PATH, request, headers))
+    wanted, link = (
+        validated(calls.PullRequest, {"name": name}, "NAME", FederationError),
+        Link.of(site),
+    )
+    site.audit.note("pull", wanted)
+    signed = parse(Signed, link.post(calls.CHAMPION_PATH, wanted))
     card = signed.open(ModelCard, site.coordinator.public_key)
-    return card, Model(card.spec, _post(site.coordinator, WEIGHTS_PATH, request, headers))
+    return card, Model(card.spec, link.post(calls.WEIGHTS_PATH, wanted))
+
+
+def withdraw(site: Site) -> calls.Withdrawal:
+    write_atomic(site.withdrawal_file, b"")
+    site.audit.note("withdrawal")
+    try:
+        signed = parse(Signed, Link.of(site).post(calls.WITHDRAW_PATH, Record()))
+    except FederationError as error:
+        again = "" if error.code == Code.NOT_ENROLLED else " Repeat this, to tell the hub."
+        raise FederationError(f"{error}\nThis site now does no task all the same.{again}") from None
+    receipt = signed.open(calls.Withdrawal, site.coordinator.public_key)
+    site.audit.note("withdrawal", receipt, receipt=signed.model_dump())
+    return receipt
 
 
 def greet(site: Site) -> tuple[float, float]:
     """How many seconds this clock is ahead of the hub's, and the days left on its certificate."""
-    with _posted(site.coordinator, CLOCK_PATH, Record(), _named_by_key(site)) as response:
+    with Link.of(site).posted(calls.CLOCK_PATH, b"") as response:
         now = time.time()
         tls = response.extensions["network_stream"].get_extra_info("ssl_object")
         ends = ssl.cert_time_to_seconds(tls.getpeercert()["notAfter"])
-        return now - parse(Clock, response.read()).now, (ends - now) / 86400
-
-
-def _named_by_key(site: Site) -> dict[str, str]:
-    return {SITE_KEY_HEADER: b64encode(public_pem(site.key).encode()).decode()}
-
-
-def _post(coordinator: Coordinator, path: str, body: Record, headers: dict[str, str]) -> bytes:
-    with _posted(coordinator, path, body, headers) as response:
-        return response.read()
-
-
-@contextmanager
-def _posted(
-    coordinator: Coordinator, path: str, body: Record, headers: dict[str, str]
-) -> Iterator[httpx.Response]:
-    try:
-        with httpx.stream(
-            "POST",
-            f"https://{coordinator.address}{path}",
-            content=body.model_dump_json(),
-            headers=headers,
-            verify=coordinator.trust(),
-            timeout=httpx.Timeout(60, connect=15),
-        ) as response:
-            if response.is_error:
-                response.read()
-                code = Code.NOT_ENROLLED if response.status_code == httpx.codes.GONE else None
-                raise FederationError(f"The hub refused: {response.text:.500}", code)
-            yield response
-    except (httpx.HTTPError, httpx.InvalidURL) as cause:
-        if "CERTIFICATE_VERIFY_FAILED" in str(cause):
-            raise FederationError(
-                f"The certificate at {coordinator.address} is not this federation's, or is out of "
-                f"date ({cause}). Check this clock, and that no proxy intercepts the connection.",
-                Code.BAD_CERTIFICATE,
-            ) from None
-        raise FederationError(
-            f"The hub at {coordinator.address} cannot be reached ({cause}). Check that the "
-            "coordinator is running `server start`, and that the firewall lets this machine out."
-        ) from None
+        return now - parse(calls.Clock, response.read()).now, (ends - now) / 86400

@@ -9,7 +9,7 @@ from fedpath.messages.replies import Counts, Readiness, Reason
 from fedpath.messages.tasks import Survey
 from fedpath.models.building import build_network
 from fedpath.terminal import log
-from fedpath_client.agent.assessing import Assessor
+from fedpath_client.agent.assessing import Assessor, Vetting
 from fedpath_client.agent.disclosure import Disclosures, may_disclose
 from fedpath_client.checking.cases import Scrutiny
 from fedpath_client.checking.cohort import check_cases, counts_of
@@ -31,17 +31,32 @@ def survey(site: Site, work: Survey, hardware: Hardware) -> Readiness:
         log.warning("Problem: %s", problem)
 
     usable = {split: [case for case in report.usable if case.split == split] for split in splits}
-    assessor = Assessor(
-        Disclosures.open(site.disclosures_file), settings.min_patients, settings.subgroups
-    )
-    judged = [case_outcome(case) for case in usable.get("test", [])]
+    vetted = {split: _vetted(site, split, cases, work) for split in splits}
     return Readiness(
         obstacle=_obstacle(site, work, usable),
-        splits={split: _disclosed(site, split, cases) for split, cases in usable.items()},
+        splits={split: _disclosed(site, split, usable[split], vetted[split]) for split in splits},
         problems=Counter[Code](problem.code for problem in problems),
         gpu=hardware.device.type == "cuda",
-        subgroups=assessor.objections(judged, work.subgroups) if "test" in usable else {},
+        validates="val" in vetted and not vetted["val"].objection,
+        subgroups=vetted["test"].subgroups if "test" in vetted else {},
     )
+
+
+def _vetted(site: Site, split: Split, cases: list[Case], work: Survey) -> Vetting:
+    """As an evaluation of these rows would be. Only the split's counts go out, and are noted."""
+    listed = [case_outcome(case) for case in cases if case.split == split]
+    trial, real = (
+        Assessor(
+            Disclosures.open(site.disclosures_file),
+            site.settings.min_patients,
+            site.settings.subgroups,
+        )
+        for _ in range(2)
+    )
+    vetting = trial.vet(listed, work.subgroups if split == "test" else {}, [split])
+    real.vet([outcome for outcome in listed if outcome.patient in vetting.patients], {}, [split])
+    real.disclosures.save(site.disclosures_file)
+    return vetting
 
 
 def _obstacle(site: Site, work: Survey, usable: dict[Split, list[Case]]) -> Reason | None:
@@ -63,10 +78,11 @@ def _obstacle(site: Site, work: Survey, usable: dict[Split, list[Case]]) -> Reas
     return Reason.FEW_PATIENTS if counts_of(cases).patients < minimum else None
 
 
-def _disclosed(site: Site, split: Split, cases: list[Case]) -> Counts | None:
-    """Under the same rules as a model's figures: two surveys must not give away a new patient."""
+def _disclosed(site: Site, split: Split, usable: list[Case], vetting: Vetting) -> Counts | None:
+    """Two surveys must not give away a patient who is new, relabelled or unreadable."""
+    cases = [case for case in usable if case.patient in vetting.patients]
     counts, patients = counts_of(cases), {case.patient for case in cases}
     minimum, subject = site.settings.min_patients, f"counts of {split}"
-    if counts.smaller_class < minimum:
+    if vetting.objection or counts.smaller_class < minimum:
         return None
     return counts if may_disclose(site.disclosures_file, subject, patients, minimum) else None

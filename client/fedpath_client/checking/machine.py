@@ -62,5 +62,5 @@ def check_hub(site: Site) -> Iterator[Problem]:
         yield Problem(
             code=Code.BAD_CERTIFICATE,
             message=f"The hub's certificate ends in {certificate_days:.0f} days. "
-            "It is renewed when the coordinator restarts `server start`.",
+            "Ask the coordinator to renew it.",
         )

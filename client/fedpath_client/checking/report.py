@@ -16,7 +16,8 @@ from fedpath_client.cohort.case import Split
 from fedpath_client.cohort.manifest import parse_manifest
 from fedpath_client.cohort.problem import Problem
 from fedpath_client.cohort.splits import assign_splits, with_splits
-from fedpath_client.site import MIN_PATIENTS, Site
+from fedpath_client.settings import MIN_PATIENTS
+from fedpath_client.site import Site
 
 _SHOWN_FOR_EACH_CODE = 20
 

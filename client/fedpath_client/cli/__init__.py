@@ -1,13 +1,15 @@
 """The `client` command. Each command imports what it needs, so that `--help` is instant."""
 
 from fedpath.terminal import command_group, run_command
-from fedpath_client.cli.archive import check, inspect, manifest, split
-from fedpath_client.cli.federation import init, pull, start
-from fedpath_client.cli.measuring import evaluate, score
-from fedpath_client.cli.models import predict
+from fedpath_client.cli import archive, federation, measuring, models, oversight
 
 app = command_group("A hospital's side of fedpath.")
-for command in (manifest, split, check, inspect, init, start, pull, predict, evaluate, score):
+for command in (
+    *(archive.manifest, archive.split, archive.check, archive.inspect),
+    *(federation.init, federation.start, federation.pull, federation.withdraw),
+    *(oversight.status, oversight.approve, oversight.audit),
+    *(models.predict, measuring.evaluate, measuring.score),
+):
     app.command()(command)
 
 

@@ -3,13 +3,14 @@
 import shlex
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fedpath.terminal import (
     JsonFlag,
     log,
+    print_json,
     print_table,
 )
 from fedpath_client.cli.options import (
@@ -18,24 +19,30 @@ from fedpath_client.cli.options import (
     SiteDir,
 )
 
-if TYPE_CHECKING:
-    pass
-
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the site keeps its state.")],
     invite: Annotated[Path, typer.Option(help="The coordinator's invitation file.")],
     manifest: Annotated[Path, typer.Option(help="A CSV or XLSX file with a row for each case.")],
+    proxy: Annotated[
+        str | None, typer.Option(help="http://HOST:PORT; by default HTTPS_PROXY.")
+    ] = None,
+    ca: Annotated[Path | None, typer.Option(help="A further authority to trust, as PEM.")] = None,
 ) -> None:
     """Make this site's key and enrol it with the hub."""
+    from fedpath.errors import StateError
     from fedpath.messages.enrolment import Invitation
+    from fedpath.records import validated
     from fedpath_client.agent.gateway import enrol
     from fedpath_client.cohort.manifest import read_manifest, require_files
+    from fedpath_client.settings import Network
 
     invitation = Invitation.load(invite)
+    given = {"proxy": proxy, "certificate_authority": ca and ca.absolute()}
+    network = validated(Network, given, "The command", StateError)
     cases = read_manifest(manifest)
     require_files(manifest, cases)
-    site = enrol(folder, invitation, manifest)
+    site = enrol(folder, invitation, manifest, network)
     counts = Counter((str(case.split), case.positive) for case in site.split(cases))
     print(f"Enrolled as {site.name}, with the role {site.settings.role}.")
     splits = [split for split in Rows if counts[split, True] + counts[split, False]]
@@ -47,19 +54,23 @@ def init(
 
 def start(folder: SiteDir = HERE) -> None:
     """Answer the coordinator's tasks until stopped with Ctrl-C."""
-    from fedpath.files import exclusive
+    from fedpath.files import exclusive, remove_drafts
+    from fedpath_client.activity import note_activity
     from fedpath_client.site import Site
 
     site = Site.open(folder)
-    with exclusive(site.folder / "agent.lock", f"`client start` already runs in {site.folder}."):
+    site.require_member()
+    # The wait is for a `client status` that is trying the lock.
+    with exclusive(site.agent_lock, f"`client start` already runs in {site.folder}.", 1):
         log.info("Starting.")
+        note_activity(site.folder, "starting")
+        remove_drafts(site.folder / "work", site.folder / "mined")
         from fedpath_client.agent.answering import Answerer
-        from fedpath_client.agent.duties import Duties
         from fedpath_client.agent.flower import serve
+        from fedpath_client.agent.link import Link
 
-        duties = Duties(site)
-        log.info("Site %s, role %s, on %s.", site.name, site.settings.role, duties.hardware)
-        serve(site, Answerer(site, duties))
+        link = Link.of(site)
+        serve(site, link, Answerer(site, link))
 
 
 def pull(
@@ -75,3 +86,24 @@ def pull(
 
     card, model = pull_champion(Site.open(folder), name)
     export_bundle(out, card, model, as_json)
+
+
+def withdraw(
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    folder: SiteDir = HERE,
+    as_json: JsonFlag = False,
+) -> None:
+    """Leave the federation for good, and learn which models this site trained."""
+    from fedpath_client.agent import gateway
+    from fedpath_client.site import Site
+
+    site = Site.open(folder)
+    if not yes:
+        question = f"Withdraw {site.name}? Coming back takes a new invitation and a new folder."
+        typer.confirm(question, abort=True, err=True)
+    receipt = gateway.withdraw(site)
+    if as_json:
+        print_json(receipt.model_dump())
+    else:
+        print(f"{site.name} has withdrawn. It trained: {', '.join(receipt.models) or 'no model'}.")
+        print("Withdrawing changes no model. The hub's signed receipt is in `client audit`.")

@@ -59,7 +59,14 @@ class Measurement:
             groups = {title: s.comparison.figures[0] for title, s in self.subgroups.items()}
             print_table(
                 ("subgroup", "patients", ""),
-                [(t, f.patients, f.summary() if f.cases else "no case") for t, f in groups.items()],
+                [
+                    (
+                        t,
+                        f.patients,
+                        f.summary() if f.cases else "no case has this word in this column",
+                    )
+                    for t, f in groups.items()
+                ],
             )
         if tests := self.tests:
             print()

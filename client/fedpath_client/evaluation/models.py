@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from fedpath.codes import Stage
 from fedpath.imaging.cache import TileCache
 from fedpath.inference.scorer import Scorer
 from fedpath.metrics.outcome import Outcome
@@ -20,7 +21,7 @@ def outcomes_on_same_cases(
     results = []
     for scorer in scorers:
         outcomes = {}
-        with progress("Scoring cases", len(cases)) as advance:
+        with progress("Scoring cases", len(cases), Stage.SCORING) as advance:
             modality = modality_for(scorer.spec.recipe, cache)
             for finding in modality.examine(cases, scorer, set_aside):
                 outcomes[finding.case.path] = finding.outcome

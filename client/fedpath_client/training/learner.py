@@ -1,8 +1,10 @@
 """A network and its optimiser: one step for each batch, in as many pieces as memory needs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -13,7 +15,7 @@ from fedpath.errors import StateError
 from fedpath.inference.features import FeatureCache, FrozenBackbone
 from fedpath.inference.hardware import Hardware
 from fedpath.messages.tasks import Train
-from fedpath.models.building import load_network, parse_weights, weights_of
+from fedpath.models.building import Tensors, load_network, parse_weights, weights_of
 from fedpath.plan.training import Training
 from fedpath.terminal import log
 
@@ -73,6 +75,46 @@ class Learner:
     def trained_weights(self) -> bytes:
         tensors = self.network.state_dict().items()
         return weights_of({name: t for name, t in tensors if not self._spec.is_frozen(name)})
+
+    def state(self) -> Tensors:
+        """All that the next step depends on."""
+        state = {
+            f"network/{n}": t
+            for n, t in self.network.state_dict().items()
+            if not self._spec.is_frozen(n)
+        }
+        for index, parameter in enumerate(self._parameters):
+            for name, value in self._optimiser.state.get(parameter, {}).items():
+                state[f"optimiser {index}/{name}"] = torch.as_tensor(value)
+        for name, value in self._scaler.state_dict().items():
+            state[f"scaler/{name}"] = torch.from_numpy(np.array(value))
+        state["other/micro_batch"] = torch.tensor(self.micro_batch)
+        state["other/random"] = torch.get_rng_state()
+        if self._hardware.device.type == "cuda":
+            state["other/gpu_random"] = torch.cuda.get_rng_state(self._hardware.device)
+        return state
+
+    def restore(self, state: Tensors) -> None:
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for name, tensor in state.items():
+            part, _, own = name.partition("/")
+            parts[part][own] = tensor
+        self.network.load_state_dict(parts["network"], strict=False)
+        # A fused optimiser takes its moments to be laid out in memory as the parameters are.
+        moments = {
+            index: {
+                name: torch.empty_like(parameter).copy_(t) if t.shape == parameter.shape else t
+                for name, t in parts[f"optimiser {index}"].items()
+            }
+            for index, parameter in enumerate(self._parameters)
+        }
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        if parts["scaler"]:
+            self._scaler.load_state_dict({name: t.item() for name, t in parts["scaler"].items()})
+        self.micro_batch = int(parts["other"]["micro_batch"])
+        torch.set_rng_state(parts["other"]["random"])
+        if self._hardware.device.type == "cuda" and "gpu_random" in parts["other"]:
+            torch.cuda.set_rng_state(parts["other"]["gpu_random"], self._hardware.device)
 
     def _gradients(self, tiles: Tensor, labels: Tensor) -> Tensor | None:
         """None if memory ran out. Leaving this frame frees what the attempt held."""

@@ -7,6 +7,7 @@ import numpy as np
 from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Integers, Points
+from fedpath.codes import Stage
 from fedpath.errors import CaseError, CohortError
 from fedpath.imaging.geometry import points_within
 from fedpath.plan.training import Training
@@ -41,7 +42,7 @@ def draw_samples(
         quotas[offering, int(tumour)] = _spread(count, len(offering), rng)
 
     pools: dict[bool, list[Sample]] = {False: [], True: []}
-    with progress("Choosing tiles", len(cases)) as advance:
+    with progress("Choosing tiles", len(cases), Stage.SAMPLING) as advance:
         for case, (normal, tumour_count) in zip(cases, quotas.tolist(), strict=True):
             try:
                 if normal or tumour_count:

@@ -9,13 +9,15 @@ import torch
 from torch.utils.data import DataLoader
 
 from fedpath.bundle import Model
+from fedpath.codes import Stage
 from fedpath.errors import CohortError
 from fedpath.inference.features import FeatureCache
 from fedpath.inference.hardware import Hardware
 from fedpath.messages.tasks import Train
-from fedpath.terminal import progress
+from fedpath.terminal import log, progress
 from fedpath_client.cohort.case import SetAside
 from fedpath_client.training.batches import Batches
+from fedpath_client.training.checkpoint import Checkpoint, Position
 from fedpath_client.training.learner import SMALLEST_BATCH, Learner
 
 _WARM_UP_STEPS = 10
@@ -38,30 +40,52 @@ def fine_tune(
     rng: np.random.Generator,
     set_aside: SetAside,
     features: FeatureCache | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Trained:
     torch.manual_seed(int(rng.integers(2**31)))
     learner = Learner(model, work, hardware, features)
     order: Sequence[int] = rng.permutation(len(batches)).tolist()
+    saved = checkpoint.load() if checkpoint else None
+    done, seen = (saved[0].steps, saved[0].tiles) if saved else (0, 0)
     loader = DataLoader(
         batches,
         batch_size=None,
-        sampler=order,
+        sampler=order[done:],
         num_workers=workers,
         # Forking would copy the locks of the agent's network threads in whatever state they are.
         multiprocessing_context="spawn" if workers else None,
         pin_memory=hardware.device.type == "cuda",
     )
+    remaining = iter(loader)  # which draws a random number, so the saved state comes after it
+    loss_sum = torch.zeros((), device=hardware.device)
+    if saved:
+        log.info("Resuming round %d after step %d of %d.", work.round, done, len(batches))
+        set_aside.update(saved[0].set_aside)
+        loss_sum += saved[1]["loss"].item()
+        learner.restore(saved[1])
 
-    loss_sum, seen = torch.zeros((), device=hardware.device), 0
-    with progress(f"Training round {work.round}", len(batches)) as advance:
-        for step, (tiles, labels, unreadable) in enumerate(loader):
-            advance(1)
+    def save() -> None:
+        if checkpoint:
+            position = Position(key=checkpoint.key, steps=done, tiles=seen, set_aside=set_aside)
+            checkpoint.save(position, {**learner.state(), "loss": loss_sum})
+
+    with progress(f"Training round {work.round}", len(batches), Stage.TRAINING) as advance:
+        advance(done)
+        for tiles, labels, unreadable in remaining:
             for case, reason in unreadable:
                 set_aside.add(case, reason)
             if len(labels) >= SMALLEST_BATCH:
-                rate = learning_rate(work, step, len(batches))
+                rate = learning_rate(work, done, len(batches))
                 loss_sum += learner.step(tiles, labels, rate) * len(labels)
                 seen += len(labels)
+            done += 1
+            if checkpoint and checkpoint.is_due():
+                save()
+            try:
+                advance(1)
+            except Exception:  # an observer has called the work off, between two steps
+                save()
+                raise
     if not seen:
         raise CohortError("No training sample could be read. The log names the cases.")
     return Trained(learner.trained_weights(), loss_sum.item() / seen, seen)

@@ -10,8 +10,15 @@ from fedpath_server.cli.options import ListOptions
 app = command_group("The coordinator's side of fedpath.")
 for command in (
     training.demo,
-    *(hub.init, hub.start, hub.invite, hub.revoke, hub.status),
-    *(training.plan, training.check, training.run, training.compare, training.simulate),
+    *(hub.init, hub.start, hub.invite, hub.revoke, hub.status, hub.backup, hub.restore),
+    *(
+        training.plan,
+        training.check,
+        training.run,
+        training.stop,
+        training.compare,
+        training.simulate,
+    ),
     *(models.import_, models.gate, models.promote, models.rollback, models.pull),
     *(evidence.matrix, evidence.report),
 ):

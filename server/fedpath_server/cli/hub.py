@@ -21,11 +21,14 @@ def init(
     address: Annotated[str, typer.Option(help="HOST:PORT, as the sites will reach this machine.")],
     mlflow_port: Annotated[int, typer.Option(help="For the MLflow UI, on loopback.")] = 5000,
     tracking_uri: Annotated[str | None, typer.Option(help="Use this existing MLflow.")] = None,
+    mlflow_store: Annotated[
+        str | None, typer.Option(help="A database URI, for SQLite's place.")
+    ] = None,
 ) -> None:
     """Make a hub's keys, certificate authority and settings."""
     from fedpath_server.hub.state import Hub
 
-    Hub.create(folder, address, mlflow_port, tracking_uri)
+    Hub.create(folder, address, mlflow_port, tracking_uri, mlflow_store)
     print(f"Made a hub in {folder}. Next: server start --dir {shlex.quote(str(folder))}")
 
 
@@ -68,3 +71,27 @@ def status(folder: HubDir = HERE, as_json: JsonFlag = False) -> None:
 
     report = read_status(Hub.open(folder))
     print_json(report.model_dump(mode="json")) if as_json else print_status(report)
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="A new tar file. It will hold the hub's keys.")],
+    folder: HubDir = HERE,
+) -> None:
+    """Save the hub's keys, sites, runs, models and MLflow store, even during a run."""
+    from fedpath_server.backups import back_up
+    from fedpath_server.hub.state import Hub
+
+    back_up(Hub.open(folder), file)
+    print(f"Wrote {file}. It holds the hub's keys, so keep it private.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="As `server backup` wrote it.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+) -> None:
+    """Make a hub's folder from a backup. Its sites reconnect without enrolling again."""
+    from fedpath_server.backups import restore_hub
+
+    restore_hub(file, folder)
+    print(f"Restored the hub. Next: server start --dir {shlex.quote(str(folder))}")
+    print("Repeat any rollback since the backup, and revoke the sites that have left since.")

@@ -91,7 +91,7 @@ def _judge(
         stated = card.model_dump(mode="json", include={"name", "version", "scope"})
         print_json({**stated, **verdict.model_dump(mode="json"), "report": str(page)})
     else:
-        print_verdict(card, verdict, promoting=promoting)
+        print_verdict(card, verdict, is_champion=card == Registry(hub).champion(card.name))
         print(f"Report: {page}")
     if verdict.verdict != "pass":
         raise typer.Exit(EXIT_ERROR)

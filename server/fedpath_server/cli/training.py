@@ -70,6 +70,8 @@ def run(
         from fedpath_server.candidates import train_candidate
         from fedpath_server.matrix.table import print_matrix
         from fedpath_server.publishing import publish
+        from fedpath_server.rounds.ledger import Ledger
+        from fedpath_server.status import absences_in_words
         from fedpath_server.tracking import open_tracker
 
         with open_tracker(hub.settings.mlflow_uri) as tracker:
@@ -77,17 +79,36 @@ def run(
                 hub, federation, tracker, loaded, again=again, leave_one_out=leave_one_out
             )
             page = publish(hub, tracker, card)
+    absences = Ledger(hub).run(card.lineage.run).absences
     if as_json:
-        result = {"name": card.name, "version": card.version, "report": str(page)}
+        result = {
+            "name": card.name,
+            "version": card.version,
+            "report": str(page),
+            "absences": absences,
+        }
         result |= card.lineage.model_dump(include={"run", "round"})
         print_json(result | ({"leave_one_out": matrix.model_dump(mode="json")} if matrix else {}))
     else:
         if matrix:
             print_matrix(matrix)
+        for line in absences_in_words(absences):
+            print(line)
         print(f"Round {card.lineage.round} is registered as {card.title}.\nReport: {page}")
         print("Next: `server gate` asks the held-out sites. To train anew, add --again.")
-    if matrix and not matrix.is_whole:
+    if absences or (matrix and not matrix.is_whole):
         raise typer.Exit(EXIT_SET_ASIDE)
+
+
+def stop(folder: HubDir = HERE) -> None:
+    """End the run or gate that is under way. Sites stop at a checkpoint, from which it resumes."""
+    from fedpath_server.hub.federation import stop_steering
+    from fedpath_server.hub.state import Hub
+
+    if stop_steering(Hub.open(folder)):
+        print("Stopped. The same command resumes it.")
+    else:
+        print("No command was under way. Any work that one had left with the sites is called off.")
 
 
 def simulate(
@@ -110,7 +131,7 @@ def simulate(
     if as_json:
         print((out / "result.json").read_text())
     else:
-        print_verdict(card, verdict, promoting=True)
+        print_verdict(card, verdict, is_champion=True)
         print(f"Report:    {out / 'report.html'}")
         print(f"Candidate: {out / 'model'}\nFigures:   {out / 'result.json'}")
         print(f"MLflow:    server start --dir {shlex.quote(str(out / 'hub'))}")

@@ -19,7 +19,7 @@ def run_demo(out: Path) -> Verdict:
     train, holdout = write_hospitals(out / "hospitals")
     with local_federation(out, layout_of(train, holdout)) as local:
         card, verdict = train_and_promote(local, load_plan("demo"))
-        print_verdict(card, verdict, promoting=True)
+        print_verdict(card, verdict, is_champion=True)
         if verdict.verdict != "pass":
             return verdict
         site, bundle = holdout[0], out / "champion"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from fedpath.messages.replies import Assessment
-from fedpath.metrics.figures import Comparison
+from fedpath.metrics.figures import Comparison, SubgroupFigures
 from fedpath.metrics.pooling import pooled, shares
 from fedpath.plan.recipe import MetricName
 from fedpath.plan.schema import GateRules
@@ -19,11 +19,14 @@ def is_paired(comparison: Comparison, name: MetricName) -> bool:
 
 
 def by_subgroup(answers: Iterable[Assessment]) -> dict[str, list[Comparison]]:
-    found: dict[str, list[Comparison]] = {}
+    found: dict[str, list[SubgroupFigures]] = {}
     for answer in answers:
         for title, subgroup in answer.subgroups.items():
-            found.setdefault(title, []).append(subgroup.comparison)
-    return found
+            found.setdefault(title, []).append(subgroup)
+    return {
+        title + " (and a few others)" * any(s.widened for s in sites): [s.comparison for s in sites]
+        for title, sites in found.items()
+    }
 
 
 def contrasts(
@@ -59,12 +62,23 @@ def contrast(
         metric=name,
         candidate=ours,
         rival=theirs,
+        sensitivity=pooled(own, "sensitivity") if name == "auc" else None,
+        specificity=pooled(own, "specificity") if name == "auc" else None,
         standard_error=math.sqrt(
             sum(s**2 * v for s, v in zip(shares(own), variances, strict=True))
         ),
         positive_patients=sum(figures.positive_patients or 0 for figures in own),
         negative_patients=sum(figures.negative_patients or 0 for figures in own),
     )
+
+
+def reaches_floors(rules: GateRules, found: Contrast) -> bool:
+    floors = [
+        (found.candidate, rules.floor(found.metric)),
+        (found.sensitivity, rules.sensitivity_floor),
+        (found.specificity, rules.specificity_floor),
+    ]
+    return all(estimate.value >= floor for estimate, floor in floors if estimate)
 
 
 def _variance(site: Comparison, rival: int, name: MetricName, margin: float) -> float:

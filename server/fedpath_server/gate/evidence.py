@@ -41,6 +41,7 @@ def _at_site(
 ) -> Ruling:
     own = answer.comparison.figures[0]
     aside = f"; cases set aside: {answer.set_aside}" if answer.set_aside else ""
+    aside += f"; held back for privacy: {answer.held_back}" if answer.held_back else ""
     positives, negatives = own.positive_patients or 0, own.negative_patients or 0
     lack = [
         max(0, rules.min_positive_patients - positives),

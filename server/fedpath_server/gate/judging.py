@@ -11,17 +11,18 @@ from fedpath_server.hub.assessments import gather_assessments
 from fedpath_server.hub.federation import Federation
 from fedpath_server.hub.roster import Roster, among
 from fedpath_server.hub.state import Hub
+from fedpath_server.matrix.table import Matrices
 from fedpath_server.registry import Registry
 from fedpath_server.rounds.ledger import Ledger
 
 
 class Gate:
     def __init__(self, hub: Hub, federation: Federation) -> None:
-        self._federation = federation
+        self._federation, self._matrices = federation, Matrices(hub)
         self._roster, self._ledger, self._registry = Roster(hub), Ledger(hub), Registry(hub)
 
     def judge(self, card: ModelCard) -> tuple[ModelCard, Verdict]:
-        """A champion keeps the verdict that promoted it."""
+        """A champion keeps the verdict that promoted it, and a fail outlasts its sites."""
         if card.is_imported:
             raise StateError(
                 f"{card.title} was imported, as the model that candidates must match. "
@@ -46,20 +47,30 @@ class Gate:
             Rival("the base model", None, self._ledger.checkpoint(run, 0))
         ]
         sites = self._roster.members("holdout")
-        barred = self._barred(card, list(sites))
+        left = [name for name, m in self._roster.former_members().items() if m.role == "holdout"]
+        gone = [site for site in self._judges(card) if site in left]
+        if gone and card.gate and card.gate.verdict == "fail":
+            return card, card.gate
+        barred = {
+            **dict.fromkeys(among(sites, card.lineage.training_sites), "it trained this model"),
+            **dict.fromkeys(gone, "it scored these weights, and has since left"),
+        }
+        for entry in self._registry.history(card.name):
+            if entry.version == card.version and entry.action == "rolled back":
+                log.warning("%s was %s", card.title, entry)
         asked = [site for site in sites if site not in barred]
         titles = " and ".join(rival.title for rival in rivals)
         log.info("Comparing with %s at: %s.", titles, ", ".join(asked) or "no site")
         answers, absent = gather_assessments(
             self._federation,
             asked,
+            run.plan,
             Compare(evaluation=run.plan.evaluation),
             [candidate, *(rival.model for rival in rivals)],
-            run.plan.participation.deadline_minutes,
         )
         validation = list(run.best_round.figures.values())
         card, verdict = with_verdict(
-            card, run.plan.gate, rivals, answers, absent | barred, validation
+            card, run.plan.gate, rivals, answers, absent | barred, validation, left
         )
         self._registry.update(card)
         return card, verdict
@@ -71,10 +82,9 @@ class Gate:
             self._registry.promote(card, by)
         return card, verdict
 
-    def _barred(self, card: ModelCard, sites: list[str]) -> dict[str, str]:
-        """Revoking a site must not be a way to be rid of what it found."""
-        gone = [site for site in (card.gate.judges if card.gate else ()) if site not in sites]
-        return {
-            **dict.fromkeys(among(sites, card.lineage.training_sites), "it trained this model"),
-            **dict.fromkeys(gone, "it judged this model, and has since been revoked"),
-        }
+    def _judges(self, card: ModelCard) -> list[str]:
+        """Of these weights under any version: revoking one must not be a way round its findings."""
+        weights = card.spec.weights_sha256
+        twins = (c.gate for c in self._registry.cards() if c.spec.weights_sha256 == weights)
+        judges = {site for verdict in twins if verdict for site in verdict.judges}
+        return sorted(judges | self._matrices.sites_that_scored(weights))

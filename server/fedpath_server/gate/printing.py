@@ -14,7 +14,7 @@ def shortage(verdict: Verdict) -> str | None:
     )
 
 
-def print_verdict(card: ModelCard, verdict: Verdict, *, promoting: bool) -> None:
+def print_verdict(card: ModelCard, verdict: Verdict, *, is_champion: bool) -> None:
     print()
     print_table(("rule", "answer", ""), [(r.rule, r.answer, r.detail) for r in verdict.rulings])
     if any(found.metric == "froc" for found in verdict.contrasts):
@@ -22,7 +22,7 @@ def print_verdict(card: ModelCard, verdict: Verdict, *, promoting: bool) -> None
     if verdict.verdict != "pass":
         outcome = "It is not promoted."
     else:
-        outcome = "It is the champion." if promoting else "`server promote` releases it."
+        outcome = "It is the champion." if is_champion else "`server promote` releases it."
     print(f"\nVerdict on {card.title}: {verdict.verdict}. {outcome}")
     if remark := card.scope or shortage(verdict):
         print(remark)

@@ -9,7 +9,13 @@ from fedpath.metrics.pooling import pooled, weighted_sum
 from fedpath.plan.recipe import MetricName
 from fedpath.plan.schema import GateRules
 from fedpath.verdict import Answer, Contrast, Ruling
-from fedpath_server.gate.contrasts import ALL_SITES, by_subgroup, contrast, contrasts
+from fedpath_server.gate.contrasts import (
+    ALL_SITES,
+    by_subgroup,
+    contrast,
+    contrasts,
+    reaches_floors,
+)
 from fedpath_server.gate.evidence import evidence
 
 
@@ -60,6 +66,8 @@ def _floors(
     """Without the one on sensitivity, calling nothing would meet the limit on false detections."""
     floors = [(name.upper(), pooled(sites, name), rules.floor(name)) for name in metrics]
     floors.append(("sensitivity", pooled(sites, "sensitivity"), rules.sensitivity_floor))
+    if not pooled(sites, "false_per_slide"):
+        floors.append(("specificity", pooled(sites, "specificity"), rules.specificity_floor))
     for title, estimate, floor in floors:
         answer: Answer = "insufficient"
         if estimate:
@@ -83,7 +91,8 @@ def _non_inferiority(
 def _against(rules: GateRules, found: Contrast, rival: str) -> Ruling:
     margin, (low, high) = rules.margin(found.metric), found.bounds(rules.confidence)
     answer: Answer = "pass" if low > -margin else "fail" if high < 0 else "insufficient"
-    detail = f"lead {found.lead:+.3f}, at least {low:+.3f}; it must be above {-margin:+g}"
+    digits = 3 if round(low + margin, 3) else 5
+    detail = f"lead {found.lead:+.3f}, at least {low:+.{digits}f}; it must be above {-margin:+g}"
     more = None
     if answer == "insufficient" and found.lead > -margin:
         growth = ((found.lead - low) / (found.lead + margin)) ** 2
@@ -104,12 +113,13 @@ def _roughly(count: float) -> int:
 def _false_detections(rules: GateRules, sites: Sequence[Figures]) -> Iterator[Ruling]:
     """Not where no site has slides to count them on."""
     if estimate := pooled(sites, "false_per_slide"):
-        limit = rules.max_false_detections
+        limit, specificity = rules.max_false_detections, pooled(sites, "specificity")
+        cleared = f", with {specificity.value:.0%} of them clear" if specificity else ""
         yield Ruling(
             kind="false detections",
             rule="false detections",
             answer="pass" if estimate.value <= limit else "fail",
-            detail=f"{estimate} per negative slide; the limit is {limit:g}",
+            detail=f"{estimate} per negative slide{cleared}; the limit is {limit:g}",
         )
 
 
@@ -143,11 +153,17 @@ def _not_clearly_worse(rules: GateRules, found: Contrast, checks: int) -> Ruling
         answer, detail = "fail", f"{detail}: shown to be worse by over {margin:g}"
     elif found.candidate.high < floor:
         answer, detail = "fail", f"{detail}: shown to be under the floor of {floor:g}"
+    elif found.sensitivity and found.sensitivity.high < rules.sensitivity_floor:
+        answer = "fail"
+        detail += f": its sensitivity, {found.sensitivity}, is shown to be under the floor"
     elif found.bounds(rules.confidence)[1] < -margin:
         answer = "insufficient"
         detail += f": worse by over {margin:g}, though one of {checks} checks may be so by chance"
-    elif found.candidate.value < floor:
-        detail += f": under {floor:g} but not clearly, so only left out of the scope"
+    elif not reaches_floors(rules, found):
+        if found.sensitivity and found.specificity:
+            detail += f"; sensitivity {found.sensitivity.value:.2f}"
+            detail += f", specificity {found.specificity.value:.2f}"
+        detail += ": no stop, but under a floor and so outside the scope"
     rule = f"{found.metric.upper()} {'at' if found.kind == 'site' else 'in'} {found.group}"
     return Ruling(kind=found.kind, rule=rule, answer=answer, detail=detail)
 

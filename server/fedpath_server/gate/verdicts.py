@@ -9,7 +9,7 @@ from fedpath.metrics.figures import Figures
 from fedpath.metrics.significance import tests_of
 from fedpath.plan.schema import GateRules
 from fedpath.verdict import SiteEvidence, SubgroupEvidence, Verdict
-from fedpath_server.gate.contrasts import contrasts
+from fedpath_server.gate.contrasts import by_subgroup, contrasts
 from fedpath_server.gate.rivals import Rival
 from fedpath_server.gate.rules import apply_rules, more_patients, overall
 from fedpath_server.gate.scope import scope_of
@@ -22,6 +22,7 @@ def with_verdict(
     answers: Mapping[str, Assessment],
     absent: Mapping[str, str],
     validation: Sequence[Figures],
+    left: Sequence[str] = (),
 ) -> tuple[ModelCard, Verdict]:
     metrics = rules.metrics(card.spec.recipe)
     rulings = apply_rules(rules, metrics, [r.title for r in rivals], answers, absent, validation)
@@ -39,7 +40,9 @@ def with_verdict(
         judges=sorted({*answers, *(card.gate.judges if card.gate else ())}),
         decided_at=datetime.now(UTC),
     )
-    return card.replace(gate=verdict, scope=scope_of(verdict, metrics)), verdict
+    return card.replace(
+        gate=verdict, scope=scope_of(verdict, metrics, list(by_subgroup(answers.values())), left)
+    ), verdict
 
 
 def _evidence(answer: Assessment) -> SiteEvidence:
@@ -55,6 +58,7 @@ def _evidence(answer: Assessment) -> SiteEvidence:
         candidate=answer.comparison.figures[0],
         incumbent=answer.comparison.figures[1],
         set_aside=answer.set_aside,
+        held_back=answer.held_back,
         arithmetic=answer.arithmetic,
         subgroups=subgroups,
     )

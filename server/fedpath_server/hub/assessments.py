@@ -6,6 +6,7 @@ from fedpath.bundle import Model
 from fedpath.errors import MessageError
 from fedpath.messages.replies import Assessment, Result
 from fedpath.messages.tasks import Compare, Score, Validate
+from fedpath.plan.schema import Plan
 from fedpath.plan.subgroups import titles
 from fedpath_server.hub.federation import Federation
 
@@ -13,9 +14,10 @@ from fedpath_server.hub.federation import Federation
 def gather_assessments(
     federation: Federation,
     sites: Collection[str],
+    plan: Plan,
     work: Validate | Compare | Score,
     models: Sequence[Model],
-    deadline_minutes: float,
+    needed: int = 0,
 ) -> tuple[dict[str, Assessment], dict[str, str]]:
     """The answers in order of site name, and why each other site gave none."""
     answers = {}
@@ -31,5 +33,5 @@ def gather_assessments(
                 raise MessageError("its reply has figures without their numbers of patients")
         answers[site] = answer
 
-    absent = federation.ask(sites, work, models, accept, deadline_minutes)
+    absent = federation.ask(sites, plan, work, models, accept, needed)
     return dict(sorted(answers.items())), absent

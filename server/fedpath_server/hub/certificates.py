@@ -9,7 +9,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedpath.files import write_atomic
+from fedpath.errors import StateError
+from fedpath.files import read_bytes, write_atomic
 from fedpath.messages.signing import PrivateKey, create_key, read_key
 
 AUTHORITY_FILE = "authority.pem"
@@ -38,6 +39,15 @@ def issue_certificate(keys: Path, service: str, host: str) -> tuple[Path, Path]:
     )
     _sign(draft, read_key(keys / "authority.key"), certificate_file)
     return certificate_file, key_file
+
+
+def public_certificates(path: Path) -> str:
+    """Nothing else of the file, which could also hold a key."""
+    try:
+        found = x509.load_pem_x509_certificates(read_bytes(path, StateError, 1))
+    except ValueError:
+        raise StateError(f"{path} holds no certificate. Give a PEM file.") from None
+    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in found)
 
 
 def _draft(subject: str, key: PrivateKey, days: int) -> x509.CertificateBuilder:

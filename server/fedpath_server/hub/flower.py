@@ -9,30 +9,35 @@ import logging
 import ssl
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.common.serde import run_from_proto
 from flwr.proto import control_pb2, runtime_pb2
 from flwr.proto.fab_pb2 import Fab
 from flwr.supercore.constant import TaskType
 from flwr.supercore.control import ControlHttpClient
-from flwr.supercore.inflatable.inflatable_utils import ObjectPushError
+from flwr.supercore.inflatable import inflatable_protobuf_utils as calls
+from flwr.supercore.inflatable.inflatable_utils import (
+    ObjectPullError,
+    ObjectPushError,
+    pull_and_inflate_object_from_tree,
+)
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid.http_grid import HttpGrid
 
 from fedpath.messages.signing import Signed
-from fedpath.messages.tasks import Parcel
 from fedpath_server.hub.state import LOOPBACK
 
 LINK_ERRORS = (httpx.HTTPError, ObjectPushError)
 _HEARTBEAT_SECONDS = 10
+_PIECES_SECONDS = 10
 
 # Flower needs an app bundle to start a run. This one has no code, and no site ever asks for it.
 _APP = """\
@@ -86,35 +91,46 @@ class Control:
 
 
 class Session:
-    """A Flower run: parcels out to nodes, and their replies back."""
+    """A Flower run: signed tasks out to nodes, and their replies back."""
 
-    def __init__(self, control: Control, grid: HttpGrid) -> None:
+    def __init__(self, control: Control, grid: HttpGrid, runtime: RuntimeHttpClient) -> None:
         self.nodes = control.nodes
-        self._grid = grid
+        self._grid, self._runtime = grid, runtime
 
-    def send(self, node: Node, parcel: Parcel, training: bool, ttl_seconds: float) -> str:
-        blobs = {
-            str(index): Array("uint8", (len(blob),), "safetensors", blob)
-            for index, blob in enumerate(parcel.blobs)
-        }
-        content = RecordDict(
-            {"signed": ConfigRecord(parcel.signed.model_dump()), "blobs": ArrayRecord(blobs)}
-        )
+    def send(self, node: Node, task: Signed, training: bool, ttl_seconds: float) -> str:
+        content = RecordDict({"signed": ConfigRecord(task.model_dump())})
         kind = "train" if training else "evaluate"
-        message = Message(content, node.node_id, kind, ttl=ttl_seconds)
-        (message_id,) = self._grid.push_messages([message])
+        (message_id,) = self._grid.push_messages(
+            [Message(content, node.node_id, kind, ttl=ttl_seconds)]
+        )
         return message_id
 
-    def receive(self, message_id: str) -> Parcel | None:
-        """None while the site works. Raises `LookupError` if Flower has given the message up."""
-        for reply in self._grid.pull_messages([message_id]):
-            if reply.has_error():
-                raise LookupError(message_id)
-            header = reply.content.config_records.get("signed", ConfigRecord())
-            arrays = reply.content.array_records.get("blobs", ArrayRecord())
-            signed = Signed(body=str(header.get("body")), signature=str(header.get("signature")))
-            return Parcel(signed, [array.data for array in arrays.values()])
-        return None
+    def receive(self, message_ids: Collection[str]) -> Iterator[tuple[str, Signed | None]]:
+        """The replies that have come, and None for each message that Flower has given up.
+
+        The grid's own method waits minutes for the rest of a reply whose sender has died.
+        """
+        runtime, address = self._runtime, (self._grid.node, self._grid.run.run_id)
+        pulled = runtime.PullMessages(runtime_pb2.PullAppMessagesRequest(message_ids=message_ids))
+        for header, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
+            signed = None
+            with suppress(ObjectPullError, TypeError, ValueError):
+                reply = pull_and_inflate_object_from_tree(
+                    tree,
+                    calls.make_pull_object_fn_protobuf(runtime.PullObject, *address),
+                    calls.make_confirm_message_received_fn_protobuf(
+                        runtime.ConfirmMessageReceived, *address
+                    ),
+                    return_type=Message,
+                    initial_backoff=0.02,
+                    max_time=_PIECES_SECONDS,
+                )
+                if not reply.has_error():
+                    record = reply.content.config_records.get("signed", ConfigRecord())
+                    signed = Signed(
+                        body=str(record.get("body")), signature=str(record.get("signature"))
+                    )
+            yield header.metadata.reply_to_message_id, signed
 
 
 @contextmanager
@@ -144,7 +160,7 @@ def open_session(superlink: str, trust: ssl.SSLContext) -> Iterator[Session]:
     heartbeats = threading.Thread(target=_send_heartbeats, args=(runtime, stop), daemon=True)
     heartbeats.start()
     try:
-        yield Session(control, grid)
+        yield Session(control, grid, runtime)
     finally:
         stop.set()
         with suppress(httpx.HTTPError):

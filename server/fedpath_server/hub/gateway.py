@@ -1,7 +1,8 @@
 """The only port that sites reach. SuperLink's Control and Runtime APIs are not behind it."""
 
+import asyncio
+import re
 import time
-from base64 import b64decode
 from collections.abc import Callable
 
 import httpx
@@ -13,21 +14,18 @@ from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from fedpath.bundle import WEIGHTS_FILE, ModelCard
-from fedpath.errors import FederationError, FedpathError
-from fedpath.messages.enrolment import (
-    CHAMPION_PATH,
-    CLOCK_PATH,
-    ENROL_PATH,
-    SITE_KEY_HEADER,
-    WEIGHTS_PATH,
-    Clock,
-    Enrolment,
-    PullRequest,
-)
+from fedpath.errors import DiskFullError, FedpathError
+from fedpath.files import writing
+from fedpath.messages import calls
+from fedpath.messages.enrolment import Enrolment
 from fedpath.messages.signing import Signed, parse
+from fedpath.records import Record
 from fedpath.terminal import log
+from fedpath_server.contributions import trained_by
+from fedpath_server.hub.admission import Admission, body_of, pieces_of
 from fedpath_server.hub.roster import Roster
 from fedpath_server.hub.state import Hub
+from fedpath_server.hub.transfers import Ticket, Transfers
 from fedpath_server.registry import Registry
 
 FLEET_CALLS = (
@@ -40,97 +38,144 @@ FLEET_CALLS = (
     "push-object",
     "confirm-message-received",
 )
-MAX_FLEET_BODY_BYTES = 6 << 20
-"""Flower sends weights in pieces of 5 MiB."""
+MAX_FLEET_BODY_BYTES = 1 << 20
 MAX_OWN_BODY_BYTES = 16 << 10
-_MAX_CLOCK_DIFFERENCE_SECONDS = 300
+_HOLD_SECONDS = 5
 
 
 class Gateway:
     def __init__(self, hub: Hub, superlink: str, register: Callable[[str, str], None]) -> None:
         self._hub, self._roster, self._registry = hub, Roster(hub), Registry(hub)
-        self._register = register
+        self._admission, self._transfers = Admission(self._roster), Transfers(hub)
+        self._register, self.is_closing = register, False
+        self._sending: dict[str, Request] = {}
         self._superlink = httpx.AsyncClient(
-            base_url=superlink, verify=hub.coordinator.trust(), timeout=120
+            base_url=superlink,
+            verify=hub.loopback_trust(),
+            timeout=60,
+            limits=httpx.Limits(max_connections=8),
         )
         handlers = {
-            ENROL_PATH: self._enrol,
-            CLOCK_PATH: self._clock,
-            CHAMPION_PATH: self._champion_card,
-            WEIGHTS_PATH: self._champion_weights,
+            calls.ENROL_PATH: self._enrol,
+            calls.CLOCK_PATH: self._clock,
+            calls.PROGRESS_PATH: self._progress,
+            f"{calls.FETCH_PATH}/{{digest}}": self._fetch,
+            f"{calls.SEND_PATH}/{{digest}}": self._receive,
+            calls.CHAMPION_PATH: self._champion_card,
+            calls.WEIGHTS_PATH: self._champion_weights,
+            calls.WITHDRAW_PATH: self._withdraw,
             **{f"/v1/fleet/{call}": self._forward for call in FLEET_CALLS},
         }
         self.app = Starlette(
             routes=[Route(path, handler, methods=["POST"]) for path, handler in handlers.items()],
             exception_handlers={
-                FedpathError: _refusal,
-                httpx.HTTPError: lambda *_: PlainTextResponse("The hub is not ready.", 503),
+                DiskFullError: _disk_full,
+                FedpathError: lambda _, error: PlainTextResponse(str(error), 400),
+                httpx.HTTPError: lambda *_: PlainTextResponse("It is not ready.", 503),
+                FileNotFoundError: lambda *_: PlainTextResponse("The task is over.", 409),
                 ClientDisconnect: lambda *_: Response(status_code=400),
+                TimeoutError: lambda *_: Response(status_code=408),
             },
         )
 
     async def _forward(self, request: Request) -> Response:
-        """SuperLink checks that the call is signed by the key that it names."""
-        self._enrolled_key(request)
+        site, body = await self._admission.proven_body(request, MAX_FLEET_BODY_BYTES)
         headers = {
             name: value
             for name, value in request.headers.items()
             if name.startswith("flwr-") or name in ("content-type", "accept")
         }
-        body = await _body(request, MAX_FLEET_BODY_BYTES)
-        # The scope has the path that was routed, whereas `request.url` is rebuilt from a header.
+        # SuperLink takes the caller from a header of its own, which must not name another site.
+        headers["flwr-public-key"] = request.headers[calls.KEY_HEADER]
         answer = await self._superlink.post(request.scope["path"], content=body, headers=headers)
+        if answer.status_code == httpx.codes.UNAUTHORIZED:
+            raise HTTPException(401, "It was restarted, or this machine's clock is wrong.")
+        if request.scope["path"].endswith("/pull-messages") and not answer.content:
+            await self._until_rung(site)
         return Response(
             answer.content, answer.status_code, None, answer.headers.get("content-type")
         )
 
+    async def _until_rung(self, site: str) -> None:
+        """Holding back an empty answer spares an idle site's polling, and delays no task."""
+        give_up = time.monotonic() + _HOLD_SECONDS
+        while not (self.is_closing or self._transfers.was_rung(site) or time.monotonic() > give_up):
+            await asyncio.sleep(0.1)
+
     async def _enrol(self, request: Request) -> Response:
-        enrolment = parse(Enrolment, await _body(request, MAX_OWN_BODY_BYTES))
+        self._admission.stranger(request)
+        enrolment = parse(Enrolment, await body_of(request, MAX_OWN_BODY_BYTES))
         key = await run_in_threadpool(self._roster.enrol, enrolment)
         await run_in_threadpool(self._register, enrolment.site, key)
         log.info("Site %s enrolled.", enrolment.site)
         return Response()
 
     async def _clock(self, request: Request) -> Response:
-        self._enrolled_key(request)
-        return Response(Clock(now=time.time()).model_dump_json(), media_type="application/json")
+        self._admission.stranger(request)
+        self._admission.enrolled(request)
+        return _json(calls.Clock(now=time.time()))
+
+    async def _progress(self, request: Request) -> Response:
+        site, body = await self._admission.proven_body(request, MAX_OWN_BODY_BYTES)
+        progress, ticket = parse(calls.Progress, body), self._transfers.ticket(site)
+        if wanted := ticket is not None and ticket.job == progress.job_sha256:
+            self._transfers.note(site, progress)
+        return _json(calls.Wanted(wanted=wanted))
+
+    async def _fetch(self, request: Request) -> Response:
+        _, ticket, digest = self._ticket(request)
+        if digest not in ticket.may_fetch:
+            raise HTTPException(403, "These weights are not part of this site's task.")
+        path = self._transfers.outgoing(digest)
+        return FileResponse(path, stat_result=path.stat())
+
+    async def _receive(self, request: Request) -> Response:
+        """The bytes are checked later, against the hash that the site signs in its reply."""
+        site, ticket, digest = self._ticket(request)
+        if not ticket.may_send_bytes:
+            raise HTTPException(403, "This site's task takes no weights.")
+        self._sending[site] = request  # a connection that broke unnoticed must write no more
+        path = self._transfers.incoming(site, digest)
+        with writing(path), path.open("ab") as file:
+            if request.query_params.get("start") == str(file.tell()):
+                room = min(calls.PIECE_BYTES, ticket.may_send_bytes - file.tell())
+                async for piece in pieces_of(request, room):
+                    if self._sending[site] is not request:
+                        raise HTTPException(409, "This site is sending on another connection.")
+                    file.write(piece)
+                    file.flush()
+            return _json(calls.Received(size=file.tell()))
+
+    def _ticket(self, request: Request) -> tuple[str, Ticket, str]:
+        site, digest = self._admission.caller(request).site, request.path_params["digest"]
+        ticket = self._transfers.ticket(site)
+        if not (ticket and re.fullmatch("[0-9a-f]{64}", digest)):
+            raise HTTPException(403, "This site has no such task, or no longer.")
+        return site, ticket, digest
 
     async def _champion_card(self, request: Request) -> Response:
-        signed = Signed.seal(await self._champion(request), self._hub.key)
-        return Response(signed.model_dump_json(), media_type="application/json")
+        return _json(Signed.seal(await self._champion(request), self._hub.key))
 
     async def _champion_weights(self, request: Request) -> Response:
         card = await self._champion(request)
         return FileResponse(self._registry.folder(card.name, card.version) / WEIGHTS_FILE)
 
     async def _champion(self, request: Request) -> ModelCard:
-        key = self._enrolled_key(request)
-        wanted = parse(Signed, await _body(request, MAX_OWN_BODY_BYTES)).open(PullRequest, key)
-        if abs(time.time() - wanted.at) > _MAX_CLOCK_DIFFERENCE_SECONDS:
-            raise FederationError("This site's clock is over 5 minutes from the hub's. Set it.")
-        return self._registry.require_champion(wanted.name)
+        _, body = await self._admission.proven_body(request, MAX_OWN_BODY_BYTES)
+        return self._registry.require_champion(parse(calls.PullRequest, body).name)
 
-    def _enrolled_key(self, request: Request) -> str:
-        try:
-            key = b64decode(request.headers.get(SITE_KEY_HEADER, "")).decode()
-        except ValueError:
-            key = ""
-        if self._roster.name_of(key) is None:
-            raise HTTPException(
-                410, "This site is not enrolled, or was revoked. Ask for a new invitation."
-            )
-        return key
+    async def _withdraw(self, request: Request) -> Response:
+        site, _ = await self._admission.proven_body(request, MAX_OWN_BODY_BYTES)
+        receipt = calls.Withdrawal(site=site, models=trained_by(self._hub, site))
+        await run_in_threadpool(self._roster.revoke, site, withdrew=True)
+        log.info("Site %s withdrew.", site)
+        return _json(Signed.seal(receipt, self._hub.key))
 
 
-def _refusal(_: Request, error: Exception) -> Response:
-    return PlainTextResponse(str(error), 400)
+def _json(record: Record) -> Response:
+    return Response(record.model_dump_json(), media_type="application/json")
 
 
-async def _body(request: Request, limit: int) -> bytes:
-    pieces, size = [], 0
-    async for piece in request.stream():
-        size += len(piece)
-        if size > limit:
-            raise HTTPException(413, f"The request is over the limit of {limit} bytes.")
-        pieces.append(piece)
-    return b"".join(pieces)
+def _disk_full(_: Request, error: Exception) -> Response:
+    log.error("%s", error)
+    return PlainTextResponse("Its disk is full.", 507)

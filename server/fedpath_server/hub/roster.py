@@ -27,6 +27,9 @@ class Member(Record):
     public_key: str | None = None
     """None until the site enrols."""
     revoked: bool = False
+    withdrew: bool = False
+    """It revoked itself."""
+    left_at: AwareDatetime | None = None
 
 
 class _Members(Stored):
@@ -52,6 +55,9 @@ class Roster:
         """Invited or enrolled, in order of name."""
         members = sorted(self._all().items())
         return {name: m for name, m in members if not m.revoked and role in (None, m.role)}
+
+    def former_members(self) -> dict[str, Member]:
+        return {name: m for name, m in sorted(self._all().items()) if m.revoked and m.public_key}
 
     def name_of(self, public_key: str) -> str | None:
         return next((n for n, m in self.members().items() if m.public_key == public_key), None)
@@ -96,11 +102,13 @@ class Roster:
                 return key
         raise FederationError(f"This invitation {problem}. Ask the coordinator for a new one.")
 
-    def revoke(self, name: str) -> None:
+    def revoke(self, name: str, *, withdrew: bool = False) -> None:
         with self._editing() as sites:
             if name not in sites:
                 raise StateError(f"No site is named {name!r}. `server status` lists the sites.")
-            sites[name] = sites[name].replace(revoked=True)
+            if not sites[name].revoked:
+                how = {"revoked": True, "withdrew": withdrew, "left_at": datetime.now(UTC)}
+                sites[name] = sites[name].replace(**how)
 
     def _all(self) -> dict[str, Member]:
         return _Members.load(self._path).sites if self._path.exists() else {}

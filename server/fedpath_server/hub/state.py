@@ -3,23 +3,25 @@
 import ipaddress
 import re
 import socket
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedpath.errors import StateError
 from fedpath.files import write_atomic
 from fedpath.messages.enrolment import Coordinator
 from fedpath.messages.signing import PrivateKey, create_key, public_pem, read_key
-from fedpath.records import Stored, read_toml, toml_string, validated
-from fedpath_server.hub.certificates import AUTHORITY_FILE, create_authority
+from fedpath.records import Stored, read_toml, toml_line, toml_string, validated
+from fedpath_server.hub.certificates import AUTHORITY_FILE, create_authority, public_certificates
 
 LOOPBACK = "127.0.0.1"
-OWN_STORE_URI = "sqlite:///mlflow.db"
+OWN_STORE_FILE = "mlflow.db"
+OWN_STORE_URI = f"sqlite:///{OWN_STORE_FILE}"
 """MLflow's, relative to the hub's folder."""
-_SETTINGS_FILE = "hub.toml"
+SETTINGS_FILE = "hub.toml"
 _ADDRESS = re.compile(r"(?P<host>[A-Za-z0-9.-]{1,253}|\[[0-9A-Fa-f:]+\]):(?P<port>[0-9]{1,5})")
 
 _SETTINGS_TEMPLATE = """\
@@ -29,6 +31,12 @@ address = {address}  # as the sites reach this machine; invitations carry it
 listen = {listen}  # the interface that the gateway binds
 mlflow_port = {mlflow_port}  # on loopback
 {tracking_uri}  # an existing MLflow, instead of starting one
+{mlflow_store}  # instead of SQLite
+
+# From your institution's authority, instead of the hub's own. Files are relative to this one.
+# certificate = "hub.pem"  # with its chain; read again whenever it changes
+# private_key = "hub.key"
+# certificate_authority = "institution.pem"  # invitations carry it
 """
 
 
@@ -37,6 +45,17 @@ class HubSettings(Stored):
     listen: str
     mlflow_port: int = Field(5000, ge=1, le=65535)
     tracking_uri: str | None = None
+    mlflow_store: str = OWN_STORE_URI
+    certificate: Path | None = None
+    private_key: Path | None = None
+    certificate_authority: Path | None = None
+
+    @model_validator(mode="after")
+    def _all_or_none(self) -> Self:
+        files = self.certificate, self.private_key, self.certificate_authority
+        if any(files) and not all(files):
+            raise ValueError("give certificate, private_key and certificate_authority together")
+        return self
 
     @field_validator("address")
     @classmethod
@@ -69,7 +88,7 @@ class Hub:
 
     @staticmethod
     def exists(folder: Path) -> bool:
-        return (folder / _SETTINGS_FILE).is_file()
+        return (folder / SETTINGS_FILE).is_file()
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -79,11 +98,18 @@ class Hub:
                 f"{folder} is not a hub's folder. Change to the folder that `server init` made, "
                 "or name it with --dir."
             )
-        settings = read_toml(HubSettings, folder / _SETTINGS_FILE, StateError)
+        settings = read_toml(HubSettings, folder / SETTINGS_FILE, StateError)
         return cls(folder, settings, read_key(folder / "keys" / "signing.key"))
 
     @classmethod
-    def create(cls, folder: Path, address: str, mlflow_port: int, tracking_uri: str | None) -> Self:
+    def create(
+        cls,
+        folder: Path,
+        address: str,
+        mlflow_port: int,
+        tracking_uri: str | None,
+        mlflow_store: str | None = None,
+    ) -> Self:
         if cls.exists(folder):
             raise StateError(
                 f"{folder} is already a hub. Run `server start` in it, or use another."
@@ -97,11 +123,12 @@ class Hub:
             address=toml_string(address),
             listen=toml_string(_interface_for(host)),
             mlflow_port=mlflow_port,
-            tracking_uri=f"tracking_uri = {toml_string(tracking_uri)}"
-            if tracking_uri
-            else '# tracking_uri = "https://mlflow.example.org"',
+            tracking_uri=toml_line("tracking_uri", tracking_uri, "https://mlflow.example.org"),
+            mlflow_store=toml_line(
+                "mlflow_store", mlflow_store, "postgresql+psycopg://HOST/mlflow"
+            ),
         )
-        write_atomic(folder / _SETTINGS_FILE, text.encode())
+        write_atomic(folder / SETTINGS_FILE, text.encode(), private=True)
         return cls.open(folder)
 
     @property
@@ -110,11 +137,23 @@ class Hub:
 
     @property
     def coordinator(self) -> Coordinator:
+        authorities = (self.keys / AUTHORITY_FILE).read_text()
+        if institution := self.settings.certificate_authority:
+            authorities += public_certificates(self.folder / institution)
         return Coordinator(
             address=self.settings.address,
-            certificate_authority=(self.keys / AUTHORITY_FILE).read_text(),
+            certificate_authority=authorities,
             public_key=public_pem(self.key),
         )
+
+    def loopback_trust(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(self.keys / AUTHORITY_FILE)
+        return context
+
+    @property
+    def steering_lock(self) -> Path:
+        return self.folder / "coordinator.lock"
 
     @property
     def superlink_file(self) -> Path:

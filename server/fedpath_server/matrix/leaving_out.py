@@ -82,9 +82,9 @@ class LeaveOneOut:
         answers, absent = gather_assessments(
             self._federation,
             [site],
+            plan,
             Score(evaluation=plan.evaluation, cases="all"),
             [model],
-            plan.participation.deadline_minutes,
         )
         validation = run.best_round.validation or {}
         cells = {

@@ -7,7 +7,7 @@ from fedpath.bundle import ModelCard
 from fedpath.errors import StateError
 from fedpath.messages.tasks import Score
 from fedpath.plan.recipe import METRIC_NAMES
-from fedpath.plan.schema import Evaluation, Participation
+from fedpath.plan.schema import BaseModelChoice, Evaluation, Plan
 from fedpath.terminal import log
 from fedpath_server.hub.assessments import gather_assessments
 from fedpath_server.hub.federation import Federation, disconnected
@@ -15,6 +15,7 @@ from fedpath_server.hub.roster import Roster, among
 from fedpath_server.hub.state import Hub
 from fedpath_server.matrix.table import Cell, Matrix, ModelScores
 from fedpath_server.registry import Registry
+from fedpath_server.rounds.ledger import Ledger
 
 
 def chosen_models(registry: Registry, typed: Sequence[str]) -> list[ModelCard]:
@@ -50,9 +51,9 @@ def score_models(
         answers, absent = gather_assessments(
             federation,
             asked,
+            _plan_of(hub, card).replace(evaluation=evaluation),
             Score(evaluation=evaluation),
             [registry.model(card)],
-            Participation().deadline_minutes,
         )
         trained, why = among(sites, card.lineage.training_sites), offline | absent
         cells = {s: Cell.of(answers.get(s) or why[s], s in trained, "test") for s in sites}
@@ -66,3 +67,12 @@ def score_models(
         models=models,
         made_at=datetime.now(UTC),
     )
+
+
+def _plan_of(hub: Hub, card: ModelCard) -> Plan:
+    """Sites approve plans, so an imported model gets one that describes it."""
+    if not card.is_imported:
+        return Ledger(hub).run(card.lineage.run).plan
+    spec = card.spec
+    model = BaseModelChoice(architecture=spec.architecture, base=card.lineage.base)
+    return Plan(name=card.name, model=model, recipe=spec.recipe, thresholds=spec.thresholds)

@@ -36,6 +36,7 @@ class Cell(Record):
     figures: Figures | None = None
     subgroups: dict[str, Figures] = Field(default_factory=dict)
     set_aside: int = 0
+    held_back: int = 0
     absent: str | None = None
 
     @classmethod
@@ -49,6 +50,7 @@ class Cell(Record):
             figures=answer.comparison.figures[0],
             subgroups={title: s.comparison.figures[0] for title, s in answer.subgroups.items()},
             set_aside=answer.set_aside,
+            held_back=answer.held_back,
         )
 
     def entry(self, name: MetricName) -> Entry:
@@ -113,7 +115,8 @@ class Matrix(Stored):
                     filter(None, map(cell.figures.reason, self.metrics)), None
                 )
                 aside = f"cases set aside: {cell.set_aside}" if cell.set_aside else None
-                if remarks := [text for text in (cell.absent, reason, aside) if text]:
+                held = f"held back for privacy: {cell.held_back}" if cell.held_back else None
+                if remarks := [text for text in (cell.absent, reason, aside, held) if text]:
                     notes.append(f"{model.title}, at {site}: {'; '.join(remarks)}.")
         for title in self._subgroups():
             cells = (
@@ -150,10 +153,21 @@ class Matrices:
         return path
 
     def latest_with(self, weights_sha256: str) -> Matrix | None:
-        numbers = sorted(self._numbers(), reverse=True)
-        stored = (Matrix.load(self._root / f"{number}.json") for number in numbers)
-        having = (m for m in stored if any(s.weights_sha256 == weights_sha256 for s in m.models))
+        having = (
+            m for m in self._newest_first() for s in m.models if s.weights_sha256 == weights_sha256
+        )
         return next(having, None)
+
+    def sites_that_scored(self, weights_sha256: str) -> set[str]:
+        rows = (
+            s for m in self._newest_first() for s in m.models if s.weights_sha256 == weights_sha256
+        )
+        return {site for row in rows for site, cell in row.sites.items() if cell.figures}
+
+    def _newest_first(self) -> Iterator[Matrix]:
+        return (
+            Matrix.load(self._root / f"{n}.json") for n in sorted(self._numbers(), reverse=True)
+        )
 
     def leave_one_out_file(self, run: int) -> Path:
         return self._root / f"run-{run}-leave-one-out.json"

@@ -21,6 +21,7 @@ from fedpath_server.report.curves import draw_learning, draw_roc_and_froc
 from fedpath_server.report.forest import draw_forest
 from fedpath_server.report.heat import draw_matrix
 from fedpath_server.rounds.ledger import Ledger, Round, Run
+from fedpath_server.status import absences_in_words
 
 _SIGNATURE = b'<meta name="generator" content="fedpath">'
 
@@ -55,6 +56,7 @@ def write_report(hub: Hub, card: ModelCard) -> Report:
         verdict=card.gate,
         shortage=card.gate and shortage(card.gate),
         run=run,
+        absences=absences_in_words(run.absences) if run else [],
         spans=_spans(run.finished_rounds) if run else [],
         champions=[champion.version for champion in registry.champions(card.name)],
         incumbent=registry.incumbent(card.name),

@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from fedpath.bundle import Model, sha256
 from fedpath.errors import MessageError
+from fedpath.files import write_atomic
 from fedpath.messages.replies import Result, Update
 from fedpath.models.parts import join_weights, split_weights
 from fedpath.plan.training import Aggregation
@@ -50,7 +51,7 @@ class Averager:
                 )
             if name.endswith("running_var") and (tensor < 0).any():
                 raise MessageError(f"its update has a negative variance in {name}")
-        (self._spool / update.weights_sha256).write_bytes(blobs[0])
+        write_atomic(self._spool / update.weights_sha256, blobs[0], durable=False)
         self.updates[site] = update
 
     def average(self, aggregation: Aggregation) -> Model:

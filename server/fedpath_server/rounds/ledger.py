@@ -1,10 +1,13 @@
 """The durable record of a run, from which it resumes."""
 
+from contextlib import AbstractContextManager
 from functools import reduce
 from pathlib import Path
 
+from pydantic import AwareDatetime
+
 from fedpath.bundle import Lineage, Model, ModelCard
-from fedpath.files import write_atomic
+from fedpath.files import exclusive, is_held, write_atomic
 from fedpath.messages.replies import Assessment, Update
 from fedpath.metrics.figures import Figures
 from fedpath.plan.recipe import METRIC_NAMES, ModelSpec
@@ -24,6 +27,7 @@ class Round(Record):
     validation: dict[str, Assessment] | None = None
     """None between the checkpoint and the sites' answers; empty in a round without validation."""
     rate_scale: float = 1
+    finished_at: AwareDatetime | None = None
 
     @property
     def figures(self) -> dict[str, Figures]:
@@ -61,6 +65,8 @@ class Round(Record):
             parts += [f"mined regions {update.mined_regions}"] if update.mined_regions else []
         if figures := self.figures.get(site):
             parts.append(figures.summary())
+        if (answer := (self.validation or {}).get(site)) and answer.held_back:
+            parts.append(f"cases held back {answer.held_back}")
         if set_aside := self.set_aside(site):
             parts.append(f"cases set aside {set_aside}")
         return ", ".join([*parts, self.absent[site]] if site in self.absent else parts)
@@ -68,6 +74,14 @@ class Round(Record):
     def set_aside(self, site: str) -> int:
         answers = (self.updates.get(site), (self.validation or {}).get(site))
         return sum(answer.set_aside for answer in answers if answer)
+
+
+class Halt(Record):
+    """An attempt at a round that fell short of its quorum."""
+
+    round: int
+    at: AwareDatetime
+    absent: dict[str, str]
 
 
 class Trial(Record):
@@ -97,6 +111,9 @@ class Run(Stored):
     mlflow_run_id: str
     trial: Trial | None = None
     rounds: tuple[Round, ...] = ()
+    halts: tuple[Halt, ...] = ()
+    logged_rounds: int = 0
+    """Those that MLflow has, which is fewer while it is down."""
     version: int | None = None
     """The candidate's, once it is registered."""
 
@@ -109,9 +126,24 @@ class Run(Stored):
         return [entry for entry in self.rounds if entry.validation is not None]
 
     @property
+    def absences(self) -> dict[str, list[int]]:
+        """The rounds that went on without each site."""
+        missed: dict[str, list[int]] = {}
+        for entry in self.rounds:
+            for site in entry.absent:
+                missed.setdefault(site, []).append(entry.number)
+        return dict(sorted(missed.items()))
+
+    @property
     def best_round(self) -> Round:
         """The later one on a tie."""
         return reduce(Round.or_better, self.finished_rounds)
+
+    @property
+    def kept_rounds(self) -> set[int]:
+        """The base, the best and the latest two."""
+        best, latest = self.best_round.number if self.finished_rounds else 0, len(self.rounds)
+        return {0, best, max(0, latest - 1), latest}
 
     @property
     def curves_page(self) -> str:
@@ -141,11 +173,17 @@ class Ledger:
     def folder(self, number: int) -> Path:
         return self._root / str(number)
 
+    def training(self, run: Run) -> AbstractContextManager[None]:
+        """Marks a run as under way. The wait is for a `server status` that is trying the lock."""
+        return exclusive(self.folder(run.number) / "run.lock", f"Run {run.number} is busy.", 5)
+
+    def is_training(self, run: Run) -> bool:
+        return is_held(self.folder(run.number) / "run.lock")
+
     def save(self, run: Run) -> Run:
-        """Also drops the checkpoints other than the base, the best and the latest two."""
+        """Also drops the checkpoints that are no longer needed."""
         run.save(self.folder(run.number) / "run.json")
-        best, latest = run.best_round.number if run.finished_rounds else 0, len(run.rounds)
-        keep = {0, best, latest - 1, latest}
+        keep = run.kept_rounds
         for entry in run.rounds:
             if entry.number not in keep:
                 self._checkpoint(run, entry.number).unlink(missing_ok=True)

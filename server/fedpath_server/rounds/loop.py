@@ -3,11 +3,13 @@
 import shutil
 import time
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from datetime import UTC, datetime
 from pathlib import Path
 
 from fedpath.bundle import Model
 from fedpath.errors import PlanError, RoundError
+from fedpath.messages.replies import Assessment
 from fedpath.messages.tasks import Train, Validate
 from fedpath.plan.schema import Plan
 from fedpath.terminal import log
@@ -15,9 +17,10 @@ from fedpath_server.hub.assessments import gather_assessments
 from fedpath_server.hub.federation import Federation
 from fedpath_server.hub.roster import Roster
 from fedpath_server.hub.state import Hub
+from fedpath_server.processes import apart
 from fedpath_server.registry import Registry
 from fedpath_server.rounds.averaging import Averager, looked_ahead
-from fedpath_server.rounds.ledger import Ledger, Round, Run, Trial
+from fedpath_server.rounds.ledger import Halt, Ledger, Round, Run, Trial
 from fedpath_server.rounds.origin import Origin, origin_of
 from fedpath_server.rounds.participants import check_sites, participants
 from fedpath_server.rounds.schedule import is_over, rate_scale
@@ -80,7 +83,10 @@ class Coordinator:
         return base_model(plan, self._registry), origin
 
     def _begin(self, plan: Plan, trial: Trial | None = None, parent: str | None = None) -> Run:
-        base, origin = self.prepare(plan, trial.only_at if trial else None)
+        if trial:
+            base, origin = self.prepare(plan, trial.only_at)
+        else:  # PyTorch would stay in memory for days, though only this step needs it
+            base, origin = apart(lambda: self.prepare(plan))
         number = max((run.number for run in self._ledger.runs()), default=0) + 1
         title = trial.label if trial else f"{plan.name} run {number}"
         experiment_id, run_id = self._tracker.begin(plan.name, title, plan, parent)
@@ -99,7 +105,7 @@ class Coordinator:
         return self._ledger.save(run)
 
     def _complete(self, run: Run, plan: Plan) -> Run:
-        if is_over(plan.training, run.finished_rounds):
+        if is_over(plan.training, run.finished_rounds) and run.logged_rounds == len(run.rounds):
             title = f" ({run.trial.label})" if run.trial else ""
             log.info("Run %d%s has already trained this plan.", run.number, title)
             return run
@@ -108,16 +114,34 @@ class Coordinator:
             log.info("Resuming run %d after round %d.", run.number, len(run.finished_rounds))
         if not self._settings.tracking_uri:  # which may hold a password
             log.info("Curves: %s%s", self._settings.mlflow_uri, run.curves_page)
-        with self._tracker.running(run.mlflow_run_id):
+        with self._ledger.training(run), self._tracker.running(run.mlflow_run_id):
             while not is_over(plan.training, run.finished_rounds):
                 if len(run.finished_rounds) == len(run.rounds):
                     run = self._train(run)
                 run = self._validate(run)
+                if not is_over(plan.training, run.finished_rounds):
+                    with self._tracker.optionally():
+                        run = self._log(run)
+            run = self._log(run)
         if len(run.rounds) < plan.training.rounds:
             log.info("Stopping early, since validation has stopped improving.")
         if not run.best_round.scores:
             log.warning("No site reported a validation figure, so the last round is taken.")
         return run
+
+    def _log(self, run: Run) -> Run:
+        """Also the rounds that MLflow missed while it was down."""
+        for entry in run.finished_rounds[run.logged_rounds :]:
+            self._tracker.log_round(run, entry)
+        self._tracker.log_halts(run)
+        return self._ledger.save(run.replace(logged_rounds=len(run.finished_rounds)))
+
+    def _halt(self, run: Run, number: int, problem: str, absent: dict[str, str]) -> RoundError:
+        halt = Halt(round=number, at=datetime.now(UTC), absent=absent)
+        with self._tracker.optionally():
+            self._tracker.log_halts(self._ledger.save(run.replace(halts=(*run.halts, halt))))
+        reasons = "".join(f"\n  site {site}: {why}" for site, why in absent.items())
+        return RoundError(f"{problem}:{reasons}\nOnce that is put right, the same command resumes.")
 
     def _train(self, run: Run) -> Run:
         plan, number, started = run.plan, len(run.rounds) + 1, time.monotonic()
@@ -127,12 +151,15 @@ class Coordinator:
         work, model = _training_task(run), self._starting_point(run)
         spool = _emptied(self._ledger.folder(run.number) / "spool")
         averager = Averager(model, plan.training.max_tiles, spool)
-        deadline = plan.participation.deadline_minutes
         absent = self._federation.ask(
-            asked.training, work, [model], averager.accept, deadline, asked.quorum
+            asked.training, plan, work, [model], averager.accept, asked.quorum
         )
+        for site in averager.updates.keys() - self._roster.members().keys():
+            del averager.updates[site]
+            absent[site] = "it left the federation before the round ended"
         if len(averager.updates) < asked.quorum:
-            raise _too_few(f"Round {number} needs updates from {asked.quorum} sites", absent)
+            problem = f"Round {number} needs updates from {asked.quorum} sites"
+            raise self._halt(run, number, problem, absent)
         if number == 1 and not (absent or run.only_at):
             _require_subgroup(plan, [update.can_mine for update in averager.updates.values()])
         averaged = averager.average(plan.aggregation)
@@ -157,26 +184,30 @@ class Coordinator:
 
     def _validate(self, run: Run) -> Run:
         plan, entry, started = run.plan, run.rounds[-1], time.monotonic()
-        # A baseline is validated where its rivals are, or the figures could not be compared.
-        sites = self.sites() if run.only_at else list(entry.updates)
-        answers, absent = gather_assessments(
-            self._federation,
-            sites if plan.training.validates(entry.number) else [],
-            Validate(evaluation=plan.evaluation, cohort=plan.cohort),
-            [self._ledger.checkpoint(run, entry.number)],
-            plan.participation.deadline_minutes,
-        )
-        # A figure that one trial lacks is lost to the whole ranking, so it is asked for again.
-        if absent and run.trial and len(answers) < participants(plan, self.sites()).quorum:
-            raise _too_few(f"Too few sites validated round {entry.number}", absent)
+        answers: dict[str, Assessment] = {}
+        absent: dict[str, str] = {}
+        if plan.training.validates(entry.number):
+            # A baseline is validated where its rivals are, or the figures could not be compared.
+            # After a halt, the sites that missed the training may make up the quorum.
+            everywhere = run.only_at or any(halt.round == entry.number for halt in run.halts)
+            sites = [site for site in self.sites() if everywhere or site in entry.updates]
+            quorum = min(participants(plan, self.sites()).quorum, len(sites))
+            work = Validate(evaluation=plan.evaluation, cohort=plan.cohort)
+            model = self._ledger.checkpoint(run, entry.number)
+            answers, absent = gather_assessments(
+                self._federation, sites, plan, work, [model], quorum
+            )
+            if len(answers) < quorum:
+                problem = f"Too few sites validated round {entry.number}"
+                raise self._halt(run, entry.number, problem, absent)
         entry = entry.replace(
             validation=answers,
             absent=entry.absent | absent,
             seconds=entry.seconds + time.monotonic() - started,
+            finished_at=datetime.now(UTC),
         )
         for site in entry.sites:
             log.info("  %s: %s", site, entry.summary(site))
-        self._tracker.log_round(run, entry)
         return self._ledger.save(run.with_round(entry))
 
 
@@ -192,11 +223,6 @@ def _training_task(run: Run) -> Train:
         rate_scale=rate_scale(plan.training, run.rounds),
         proximal_mu=plan.aggregation.proximal_mu if plan.aggregation.method == "fedprox" else 0,
     )
-
-
-def _too_few(problem: str, absent: Mapping[str, str]) -> RoundError:
-    reasons = "".join(f"\n  site {site}: {why}" for site, why in absent.items())
-    return RoundError(f"{problem}:{reasons}\nOnce that is put right, the same command resumes.")
 
 
 def _require_subgroup(plan: Plan, can_mine: Collection[bool]) -> None:

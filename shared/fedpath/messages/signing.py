@@ -35,7 +35,13 @@ def read_key(path: Path) -> PrivateKey:
         key = None
     if not isinstance(key, PrivateKey):
         raise StateError(f"{path} is not a fedpath key. Restore it from a backup.")
+    require_private(path)
     return key
+
+
+def require_private(path: Path) -> None:
+    if path.stat().st_mode & 0o077:
+        raise StateError(f"Other users can read or change {path}. Make it private with chmod 600.")
 
 
 def public_pem(key: PrivateKey | ec.EllipticCurvePublicKey) -> str:

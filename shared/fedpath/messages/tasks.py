@@ -1,15 +1,12 @@
 """What the coordinator may ask of a site. A task is data; a site runs only installed code."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
 from fedpath.messages.enrolment import SiteName
-from fedpath.messages.signing import Signed
 from fedpath.plan.recipe import Architecture, Arguments, ModelSpec, Recipe
-from fedpath.plan.schema import Evaluation
+from fedpath.plan.schema import Evaluation, Plan
 from fedpath.plan.subgroups import Subgroups
 from fedpath.plan.training import CohortChoice, Mining, Training
 from fedpath.records import Record, Sha256
@@ -65,17 +62,25 @@ class Survey(Record):
 Work = Train | Validate | Compare | Score | Survey
 
 
-class Task(Record):
-    site: SiteName
+class Parts(Record):
+    """A model's weights as the files that a site fetches, and keeps, by their hashes."""
+
+    frozen: Sha256 | None
+    trained: Sha256
+
+
+class Job(Record):
+    """What is to be done. It stays the same however often the hub has to ask."""
+
+    plan: Plan
     work: Work = Field(discriminator="kind")
     models: tuple[ModelSpec, ...] = Field(max_length=3)
-    frozen: tuple[Sha256 | None, ...] = Field((), max_length=3)
-    """For each model, the hash of its frozen part, which is sent only if the site asks for it."""
+    parts: tuple[Parts, ...] = Field(max_length=3)
 
 
-@dataclass(frozen=True)
-class Parcel:
-    """One Flower message: a signed task or reply, and the safetensors blobs whose hashes it has."""
-
-    signed: Signed
-    blobs: Sequence[bytes] = ()
+class Task(Record):
+    site: SiteName
+    job: Job
+    issued_at: float
+    """Seconds since the epoch. A site takes each task only once, and none older than its last."""
+    expires_at: float

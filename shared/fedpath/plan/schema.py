@@ -1,6 +1,7 @@
 """A plan and its sections."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -43,6 +44,8 @@ class Participation(Record):
     """Training sites needed for a round to count; by default all."""
     deadline_minutes: float = Field(24 * 60, gt=0, le=30 * 24 * 60)
     """How long the coordinator waits for the answers to one task."""
+    grace_minutes: float = Field(15, ge=0)
+    """With a quorum in hand, how long it waits for a site of which nothing is heard."""
 
 
 class Evaluation(Record):
@@ -73,6 +76,8 @@ class GateRules(Record):
     sensitivity_floor: float = Field(0.50, ge=0, le=1)
     max_false_detections: float = Field(2, ge=0)
     """For each negative slide."""
+    specificity_floor: float = Field(0.50, ge=0, le=1)
+    """For the scope, and in that limit's place where there are no slides."""
     auc_margin: float = Field(0.05, gt=0, lt=1)
     froc_margin: float = Field(0.10, gt=0, lt=1)
     max_auc_drop: float = Field(0.15, ge=0, le=1)
@@ -123,3 +128,17 @@ class Plan(Stored):
         if self.recipe.tissue_model and self.recipe.modality != "slide":
             raise ValueError("recipe.tissue_model screens slides; remove it from a patch plan")
         return self
+
+    def as_shared(self) -> Self:
+        """As sites see and approve it: without the hub's paths, or how long the hub will wait."""
+        tissue_model = self.recipe.tissue_model and PurePath(self.recipe.tissue_model).name
+        return self.replace(
+            model=self.model.replace(base=PurePath(self.model.base).name),
+            recipe=self.recipe.replace(tissue_model=tissue_model),
+            participation=Participation(),
+        )
+
+    @property
+    def hash(self) -> str:
+        """By which sites approve it."""
+        return self.as_shared().digest()[:32]

@@ -1,4 +1,8 @@
-"""On PYTHONPATH, copies all that each `client` process writes to a socket, before TLS hides it."""
+"""On PYTHONPATH, records what Python processes do on the network.
+
+With WIRETAP, a folder, it copies all that each `client` writes to a socket, before TLS hides it.
+With ADDRESSES, a file, it lists every host that any process looks up, binds or connects to.
+"""
 
 import os
 import socket
@@ -19,7 +23,23 @@ def tap(kind, method):
     setattr(kind, method, tapped)
 
 
-if "fedpath_client" in sys.orig_argv:
+def note_address(event, arguments):
+    if (
+        event in ("socket.connect", "socket.bind", "socket.sendto")
+        and arguments[0].family != socket.AF_UNIX
+    ):
+        host = arguments[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = arguments[0]
+    else:
+        return
+    with Path(os.environ["ADDRESSES"]).open("a") as file:
+        file.write(f"{host}\n")
+
+
+if "ADDRESSES" in os.environ:
+    sys.addaudithook(note_address)
+if "WIRETAP" in os.environ and "fedpath_client" in sys.orig_argv:
     tap(ssl.SSLSocket, "send")
     for name in ("send", "sendall", "sendto"):
         tap(socket.socket, name)
