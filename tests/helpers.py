@@ -29,6 +29,7 @@ from fedpath.plan.training import Mining, Training
 from fedpath_server.registry import Registry
 from fedpath_server.rounds.base_model import base_model
 from fedpath_server.rounds.ledger import Round
+from launching import launch
 
 CPU = Hardware.choose("cpu", mixed_precision=False)
 SLIDES = Recipe(modality="slide", mpp=2.0, tile_px=96, stride_px=16)
@@ -158,10 +159,13 @@ def command(program, *arguments):
     return [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
 
 
-def run(program, *arguments, status=0, cwd=None):
-    done = subprocess.run(
-        command(program, *arguments), capture_output=True, text=True, cwd=cwd, timeout=600
-    )
+def run(program, *arguments, status=0, cwd=None, cold=False):
+    """If `cold`, it is the installed script that starts, and imports all that it needs."""
+    words = command(program, *arguments)
+    if cold:
+        done = subprocess.run(words, capture_output=True, text=True, cwd=cwd, timeout=600)
+    else:
+        done = launch(words, cwd, timeout=600)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -42,7 +42,7 @@ SITES = {
 
 @pytest.fixture(scope="module")
 def federation(terminals):
-    return Federation(terminals, SITES, "checkpoint_minutes = 0.002")
+    return Federation(terminals, SITES)
 
 
 @pytest.fixture(scope="module")
@@ -315,6 +315,9 @@ def test_kills_and_cuts_change_no_weight_and_lose_no_curve(promoted):
         ("cut", 2, False),
         ("kill_hub",),
     ]
+    for site in ("a", "St Olav"):
+        with (promoted.folder / site / "site.toml").open("a") as file:
+            file.write("checkpoint_minutes = 0.002")
     before = {site: len(promoted.terminals.output(site)) for site in SITES}
     assert list(Chaos(promoted, "plan.toml", seed=0).run(faults, rounds=3)) == faults
     said = "".join(promoted.terminals.output(site)[start:] for site, start in before.items())

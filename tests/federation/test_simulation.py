@@ -39,7 +39,7 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(terminals):
 def test_the_demo_earns_a_promotion_and_finds_the_metastasis_on_loopback(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("wiretap")))
     monkeypatch.setenv("ADDRESSES", str(tmp_path / "addresses"))
-    assert "It is the champion" in run("server", "demo", cwd=tmp_path).stdout
+    assert "It is the champion" in run("server", "demo", cwd=tmp_path, cold=True).stdout
     assert set((tmp_path / "addresses").read_text().split()) - {"::1"} == {"127.0.0.1"}
     out = tmp_path / "fedpath-demo"
     for name in ("west", "central"):
