@@ -12,6 +12,11 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The long ones first, so that the short ones even out the workers."""
+    items.sort(key=lambda item: not item.get_closest_marker("federation"))
+
+
 @pytest.fixture(scope="session")
 def data():
     """Public slides, outlines and patches, which do not ship with the project."""
