@@ -1,5 +1,6 @@
 """`server start`: SuperLink and MLflow as child processes, and the gateway in this one."""
 
+import os
 import socket
 import ssl
 import threading
@@ -107,6 +108,7 @@ def _start_mlflow(hub: Hub, children: Children) -> None:
         "MLFLOW_BACKEND_STORE_URI": settings.mlflow_store,  # which may hold a password
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        "PATH": os.devnull,  # if it finds docker, it calls its daemon to remove containers
     }
     children.start("mlflow", arguments, environment, hub.folder)
 

@@ -24,11 +24,8 @@ def tap(kind, method):
 
 
 def note_address(event, arguments):
-    if (
-        event in ("socket.connect", "socket.bind", "socket.sendto")
-        and arguments[0].family != socket.AF_UNIX
-    ):
-        host = arguments[1][0]
+    if event in ("socket.connect", "socket.bind", "socket.sendto"):
+        host = arguments[1] if arguments[0].family == socket.AF_UNIX else arguments[1][0]
     elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
         host = arguments[0]
     else:
