@@ -1,5 +1,7 @@
 """How both commands speak: results on standard output; progress and errors on standard error."""
 
+import atexit
+import gc
 import getpass
 import io
 import json
@@ -54,6 +56,9 @@ class _StderrHandler(logging.Handler):
 
 
 def run_command(app: typer.Typer) -> None:
+    # Collecting takes a third of the time in which PyTorch is imported, and most of the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     handler = _StderrHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.addHandler(handler)

@@ -23,6 +23,7 @@ from fedpath_client.agent.policy import DeclinedError, accept_once, check_policy
 from fedpath_client.agent.resources import require_space
 from fedpath_client.agent.shift import Shift
 from fedpath_client.agent.weights import models_of
+from fedpath_client.memory import return_freed_memory
 from fedpath_client.site import Site
 
 _REASONS: dict[type[Exception], Reason] = {
@@ -61,6 +62,7 @@ class Answerer:
             if isinstance(error, FederationError) and not isinstance(error, MessageError):
                 raise
             reply = self._refused(digest, error)
+        return_freed_memory()
         note_activity(site.folder, "waiting for tasks")
         return Signed.seal(reply, site.key)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fedpath.bundle import Model, sha256
 from fedpath.imaging.cache import TileCache
 from fedpath.inference.features import FeatureCache
+from fedpath.inference.heatmap_cache import HeatmapCache
 from fedpath.inference.scorer import Scorer
 from fedpath.messages.replies import Assessment, Reason, Result, Update
 from fedpath.messages.tasks import Job, Score, Survey, Train, Validate
@@ -34,6 +35,7 @@ class Duties:
         self._features = FeatureCache(
             site.folder / "features", int(site.settings.features_gb * 1e9)
         )
+        self._heatmaps = HeatmapCache(site.folder / "heatmaps")
         self._disclosures = site.disclosures_file
         self.hardware = claim_hardware(site.settings)
         self._outbox = Outbox(site.folder / "work")
@@ -132,7 +134,7 @@ class Duties:
         listed = assessor.vet([*map(case_outcome, cases)], evaluation.subgroups, [split])
         chosen = [case for case in cases if case.patient in listed.patients]
         scorers = (Scorer.load(model, self.hardware, self._features) for model in models)
-        outcomes = outcomes_on_same_cases(scorers, chosen, set_aside, self._cache)
+        outcomes = outcomes_on_same_cases(scorers, chosen, set_aside, self._cache, self._heatmaps)
         hashes = [model.spec.weights_sha256 for model in models]
         outcomes, comparison, subgroups = assessor.assess(outcomes, hashes, evaluation, listed)
         disclosures.save(self._disclosures)

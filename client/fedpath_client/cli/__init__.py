@@ -2,6 +2,7 @@
 
 from fedpath.terminal import command_group, run_command
 from fedpath_client.cli import archive, federation, measuring, models, oversight
+from fedpath_client.memory import keep_freed_memory
 
 app = command_group("A hospital's side of fedpath.")
 for command in (
@@ -14,4 +15,5 @@ for command in (
 
 
 def main() -> None:
+    keep_freed_memory()
     run_command(app)

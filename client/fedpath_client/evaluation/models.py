@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from fedpath.codes import Stage
 from fedpath.imaging.cache import TileCache
+from fedpath.inference.heatmap_cache import HeatmapCache
 from fedpath.inference.scorer import Scorer
 from fedpath.metrics.outcome import Outcome
 from fedpath.terminal import progress
@@ -16,13 +17,14 @@ def outcomes_on_same_cases(
     cases: Sequence[Case],
     set_aside: SetAside,
     cache: TileCache | None = None,
+    heatmaps: HeatmapCache | None = None,
 ) -> list[list[Outcome]]:
     """For each model, its outcomes on the cases that every model could read."""
     results = []
     for scorer in scorers:
         outcomes = {}
         with progress("Scoring cases", len(cases), Stage.SCORING) as advance:
-            modality = modality_for(scorer.spec.recipe, cache)
+            modality = modality_for(scorer.spec.recipe, cache, heatmaps=heatmaps)
             for finding in modality.examine(cases, scorer, set_aside):
                 outcomes[finding.case.path] = finding.outcome
                 advance(1)

@@ -1,6 +1,7 @@
 """The one place where a recipe's modality picks an implementation."""
 
 from fedpath.imaging.cache import TileCache
+from fedpath.inference.heatmap_cache import HeatmapCache
 from fedpath.inference.screen import Screen
 from fedpath.plan.recipe import Recipe
 from fedpath_client.modalities.interface import Modality
@@ -14,7 +15,8 @@ def modality_for(
     screen: Screen | None = None,
     *,
     slide_labels: bool = False,
+    heatmaps: HeatmapCache | None = None,
 ) -> Modality:
     if recipe.modality == "slide":
-        return Slides(recipe, cache, screen, slide_labels)
+        return Slides(recipe, cache, screen, slide_labels, heatmaps)
     return Patches(recipe)

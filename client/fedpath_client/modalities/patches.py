@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import shapely
@@ -9,6 +10,7 @@ import shapely
 from fedpath.arrays import Pixels, Points
 from fedpath.errors import CaseError
 from fedpath.imaging.patch import read_patch
+from fedpath.inference.lanes import in_lanes
 from fedpath.inference.scorer import Scorer
 from fedpath.logits import logit_of
 from fedpath.plan.recipe import Recipe
@@ -38,15 +40,23 @@ class Patches:
         threshold = logit_of(scorer.spec.thresholds.calling_probability)
         whole = [shapely.box(0, 0, self.recipe.tile_px, self.recipe.tile_px)]
         size = scorer.batch_size  # which falls if memory runs out
-        for start in range(0, len(cases), size):
-            tiles = {}
-            for case in cases[start : start + size]:
-                try:
-                    tiles[case] = self.read_tile(case)
-                except CaseError as error:
-                    set_aside.add(case, error)
-            logits = scorer.tiles(np.stack(list(tiles.values()))).tolist() if tiles else []
-            for case, logit in zip(tiles, logits, strict=True):
+        batches = [cases[start : start + size] for start in range(0, len(cases), size)]
+        for scored in in_lanes(partial(self._score, scorer), batches):
+            for case, logit in scored.items():
+                if isinstance(logit, CaseError):
+                    set_aside.add(case, logit)
+                    continue
                 outcome = case_outcome(case, logit, threshold)
                 wrong = outcome.called and not case.positive
                 yield Finding(case, outcome, 1, whole if wrong else ())
+
+    def _score(self, scorer: Scorer, cases: Sequence[Case]) -> dict[Case, float | CaseError]:
+        tiles = {}
+        failed: dict[Case, float | CaseError] = {}
+        for case in cases:
+            try:
+                tiles[case] = self.read_tile(case)
+            except CaseError as error:
+                failed[case] = error
+        logits = scorer.tiles(np.stack(list(tiles.values()))).tolist() if tiles else []
+        return failed | dict(zip(tiles, logits, strict=True))

@@ -19,7 +19,8 @@ from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import Tissue, find_tissue
 from fedpath.imaging.view import SlideView
 from fedpath.inference.detections import find_detections
-from fedpath.inference.heatmap import make_heatmap
+from fedpath.inference.heatmap import Heatmap, make_heatmap
+from fedpath.inference.heatmap_cache import HeatmapCache
 from fedpath.inference.scorer import Scorer
 from fedpath.inference.screen import Screen
 from fedpath.plan.recipe import Recipe
@@ -46,6 +47,7 @@ class Slides:
     screen: Screen | None = None
     """Samples are drawn only where it accepts the tissue."""
     slide_labels: bool = False
+    heatmaps: HeatmapCache | None = None
 
     def __reduce__(self) -> tuple[type["Slides"], tuple[Recipe, TileCache | None]]:
         """Loader processes only read tiles, and a screen may hold a network on the GPU."""
@@ -70,7 +72,8 @@ class Slides:
             else:
                 points.append(points_within(outlined, tumour, rng))
             if self.screen:
-                points = [some[self.screen.usable(slide, some, self.cache)] for some in points]
+                usable = self.screen.of(slide, self.cache)
+                points = [some[usable(some)] for some in points]
         if normal + tumour >= _ENOUGH_DRAWS and not any(map(len, points)):
             raise ImageError(
                 f"{case.path} has no tissue fit to sample. Scan it again.", Code.POOR_TISSUE
@@ -98,7 +101,11 @@ class Slides:
     def _examine(self, case: Case, scorer: Scorer) -> Finding:
         with Slide(case.path, case.mpp) as slide:
             tumour = case.read_tumour(slide.header)
-            heatmap = make_heatmap(slide, find_tissue(slide, self.cache), scorer)
+
+            def make() -> Heatmap:
+                return make_heatmap(slide, find_tissue(slide, self.cache), scorer)
+
+            heatmap = self.heatmaps.fetch(slide, scorer, make) if self.heatmaps else make()
         if heatmap.doubt:
             raise heatmap.doubt
         thresholds = scorer.spec.thresholds

@@ -1,5 +1,9 @@
-"""Random changes of geometry, stain and colour."""
+"""Random changes of geometry, stain and colour.
 
+Where albumentations' own transform is several times slower than OpenCV need be, it is replaced.
+"""
+
+from functools import lru_cache
 from typing import Any
 
 import albumentations
@@ -15,6 +19,19 @@ _STAINS /= np.linalg.norm(_STAINS, axis=0)
 _UNMIXING = np.linalg.inv(_STAINS)
 _LOG_LIGHT = np.log(np.arange(1, 257) / 256).astype(np.float32)
 _SHIFT_PER_GAIN = 0.25
+_TURNS = {
+    "e": (False, None),
+    "r90": (True, 0),
+    "r180": (False, -1),
+    "r270": (True, 1),
+    "v": (False, 0),
+    "hvt": (True, -1),
+    "h": (False, 1),
+    "t": (True, None),
+}
+"""Whether to transpose, and then OpenCV's code of the flip."""
+_NOISE_FIELDS = 1 << 20
+_NOISE_DEVIATION = 32
 
 
 def restained(tile: Pixels, gains: Floats, shifts: Floats) -> Pixels:
@@ -37,20 +54,69 @@ class _StainJitter(albumentations.ImageOnlyTransform):  # type: ignore[misc]
         return restained(img, gains, shifts)
 
 
+class _Turn(albumentations.D4):  # type: ignore[misc]
+    def apply(self, img: Pixels, group_element: str, **_: Any) -> Pixels:
+        transposed, flip = _TURNS[group_element]
+        turned = cv2.transpose(img) if transposed else img
+        return np.asarray(turned if flip is None else cv2.flip(turned, flip))
+
+
+class _Zoom(albumentations.ImageOnlyTransform):  # type: ignore[misc]
+    """About the centre. What shrinking lays bare is filled with the tile's mirror image."""
+
+    def __init__(self, strength: float, p: float) -> None:
+        super().__init__(p=p)
+        self.strength = strength
+
+    def get_params(self) -> dict[str, float]:
+        return {"scale": 1 + self.py_random.uniform(-self.strength, self.strength)}
+
+    def apply(self, img: Pixels, scale: float, **_: Any) -> Pixels:
+        height, width = img.shape[:2]
+        down, across = (round(side * (1 / scale - 1) / 2) for side in (height, width))
+        if scale < 1:
+            seen = cv2.copyMakeBorder(img, down, down, across, across, cv2.BORDER_REFLECT_101)
+        else:
+            seen = img[-down : height + down, -across : width + across]
+        return np.asarray(cv2.resize(seen, (width, height)))
+
+
+class _Noise(albumentations.ImageOnlyTransform):  # type: ignore[misc]
+    """Gaussian, taken from a random place in one long run of random numbers."""
+
+    def __init__(self, strength: float, p: float) -> None:
+        super().__init__(p=p)
+        self.strength = strength
+
+    def get_params(self) -> dict[str, float]:
+        deviation = self.py_random.uniform(0, 255 * self.strength)
+        return {"deviation": deviation, "start": self.py_random.randrange(_NOISE_FIELDS)}
+
+    def apply(self, img: Pixels, deviation: float, start: int, **_: Any) -> Pixels:
+        field = _normal_bytes(img.size)[start : start + img.size].reshape(img.shape)
+        gain = deviation / _NOISE_DEVIATION
+        return np.asarray(cv2.addWeighted(img, 1, field, gain, -128 * gain))
+
+
+@lru_cache(2)
+def _normal_bytes(size: int) -> Pixels:
+    values = np.random.default_rng(0).normal(128, _NOISE_DEVIATION, _NOISE_FIELDS + size)
+    return np.asarray(values.round().clip(0, 255), np.uint8)
+
+
 def augmenter(settings: Augmentation) -> albumentations.Compose:
     steps = []
     if settings.flips:
-        steps.append(albumentations.D4(p=1))
+        steps.append(_Turn(p=1))
     if settings.scale:
-        scale, mirror = (1 - settings.scale, 1 + settings.scale), cv2.BORDER_REFLECT_101
-        steps.append(albumentations.Affine(scale, keep_ratio=True, border_mode=mirror, p=1))
+        steps.append(_Zoom(settings.scale, p=1))
     if settings.stain:
         steps.append(_StainJitter(settings.stain, p=1))
     colour = settings.model_dump(include={"brightness", "contrast", "saturation", "hue"})
     if any(colour.values()):
         steps.append(albumentations.ColorJitter(**colour, p=0.8))
     if settings.noise:
-        steps.append(albumentations.GaussNoise(std_range=(0, settings.noise), p=0.5))
+        steps.append(_Noise(settings.noise, p=0.5))
     if settings.blur_sigma_px:
         sigma = (settings.blur_sigma_px / 10, settings.blur_sigma_px)
         steps.append(albumentations.GaussianBlur(sigma_limit=sigma, p=0.5))

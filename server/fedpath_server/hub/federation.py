@@ -21,7 +21,8 @@ from fedpath_server.hub.state import Hub
 from fedpath_server.hub.transfers import Ticket, Transfers
 
 _STOP_FILE = "stop"
-_POLL_SECONDS = (0.05, 0.5)
+_POLL_SECONDS = 0.5
+_LISTEN_SECONDS = 0.01
 _REMINDER_SECONDS = (5, 300)
 _HEADER_BYTES = 1 << 20
 """By which an update may be larger than the weights that were sent."""
@@ -85,7 +86,7 @@ class Federation:
         started, patience = time.monotonic(), plan.participation
         waiting, room = self._open(sites, plan, work, models)
         failures: dict[str, str] = {}
-        pause, reminder = _POLL_SECONDS[0], started + _REMINDER_SECONDS[0]
+        reminder = started + _REMINDER_SECONDS[0]
         with progress(f"Sites no longer awaited ({work.kind})", len(waiting)) as advance:
             while waiting and len(sites) - len(failures) >= needed:
                 has_quorum = 0 < needed <= len(sites) - len(failures) - len(waiting)
@@ -103,9 +104,14 @@ class Federation:
                 self._watch()
                 self._heed_stop()
                 self._transfers.require_room(room if waiting else 0)
-                time.sleep(pause if waiting else 0)
-                pause = min(1.3 * pause, _POLL_SECONDS[1])
+                if waiting:
+                    self._await_a_reply()
         return failures
+
+    def _await_a_reply(self) -> None:
+        give_up = time.monotonic() + _POLL_SECONDS
+        while not self._transfers.was_rung() and time.monotonic() < give_up:
+            time.sleep(_LISTEN_SECONDS)
 
     def _open(
         self, sites: Collection[str], plan: Plan, work: Work, models: Sequence[Model]
@@ -165,7 +171,7 @@ class Federation:
             self._silent_since.clear()  # the silence is not the sites'
             for asking in waiting.values():
                 asking.forget()
-            time.sleep(_POLL_SECONDS[1])
+            time.sleep(_POLL_SECONDS)
 
     def _weights_of(self, site: str, result: Result) -> list[bytes]:
         if isinstance(result, Update):

@@ -43,6 +43,10 @@ MAX_OWN_BODY_BYTES = 16 << 10
 _HOLD_SECONDS = 5
 
 
+class _Weights(FileResponse):
+    chunk_size = 1 << 20  # each is read in another thread
+
+
 class Gateway:
     def __init__(self, hub: Hub, superlink: str, register: Callable[[str, str], None]) -> None:
         self._hub, self._roster, self._registry = hub, Roster(hub), Registry(hub)
@@ -92,6 +96,8 @@ class Gateway:
             raise HTTPException(401, "It was restarted, or this machine's clock is wrong.")
         if request.scope["path"].endswith("/pull-messages") and not answer.content:
             await self._until_rung(site)
+        elif request.scope["path"].endswith("/push-messages"):
+            self._transfers.ring()
         return Response(
             answer.content, answer.status_code, None, answer.headers.get("content-type")
         )
@@ -100,7 +106,7 @@ class Gateway:
         """Holding back an empty answer spares an idle site's polling, and delays no task."""
         give_up = time.monotonic() + _HOLD_SECONDS
         while not (self.is_closing or self._transfers.was_rung(site) or time.monotonic() > give_up):
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.04)
 
     async def _enrol(self, request: Request) -> Response:
         self._admission.stranger(request)
@@ -127,7 +133,7 @@ class Gateway:
         if digest not in ticket.may_fetch:
             raise HTTPException(403, "These weights are not part of this site's task.")
         path = self._transfers.outgoing(digest)
-        return FileResponse(path, stat_result=path.stat())
+        return _Weights(path, stat_result=path.stat())
 
     async def _receive(self, request: Request) -> Response:
         """The bytes are checked later, against the hash that the site signs in its reply."""
@@ -158,7 +164,7 @@ class Gateway:
 
     async def _champion_weights(self, request: Request) -> Response:
         card = await self._champion(request)
-        return FileResponse(self._registry.folder(card.name, card.version) / WEIGHTS_FILE)
+        return _Weights(self._registry.folder(card.name, card.version) / WEIGHTS_FILE)
 
     async def _champion(self, request: Request) -> ModelCard:
         _, body = await self._admission.proven_body(request, MAX_OWN_BODY_BYTES)

@@ -44,15 +44,15 @@ class Transfers:
     def ticket(self, site: str) -> Ticket | None:
         return _valid_ticket(self._of(site))
 
-    def ring(self, site: str) -> None:
-        """Tells the gateway that Flower has a task for the site."""
+    def ring(self, site: str | None = None) -> None:
+        """Says that Flower has a task for the site or, without one, a reply for the command."""
         with suppress(OSError):  # which only delays it
-            (self._of(site) / "rung").touch()
+            self._bell(site).touch()
 
-    def was_rung(self, site: str) -> bool:
+    def was_rung(self, site: str | None = None) -> bool:
         """Says so once."""
         with suppress(FileNotFoundError):
-            (self._of(site) / "rung").unlink()
+            self._bell(site).unlink()
             return True
         return False
 
@@ -105,6 +105,9 @@ class Transfers:
 
     def _of(self, site: str) -> Path:
         return self._root / "sites" / sha256(site.encode())[:32]
+
+    def _bell(self, site: str | None) -> Path:
+        return (self._of(site) if site else self._root) / "rung"
 
     def _is_whole(self, path: Path, digest: str) -> bool:
         return path.exists() and sha256(path.read_bytes()) == digest

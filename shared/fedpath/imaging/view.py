@@ -1,9 +1,11 @@
 """A slide as a recipe sees it. Training, evaluation and prediction all read through this."""
 
 import math
+import threading
 
 import numpy as np
 import shapely
+from cachetools import LRUCache, cachedmethod
 from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Pixels
@@ -16,6 +18,7 @@ from fedpath.plan.recipe import Clahe, ColourProfile
 
 MAX_ENLARGEMENT = 1.5
 _MAX_READ_PX = 2048
+_RECENT_BLOCKS = 256
 
 
 class SlideView:
@@ -23,7 +26,7 @@ class SlideView:
 
     Resampling and CLAHE work on grids anchored to the slide, so a pixel has one value whichever
     window it is read in. With `skip_damage`, a block that cannot be decoded reads as glass, and
-    is noted in `gaps`.
+    is noted in `gaps`. Several threads may read at once.
     """
 
     def __init__(
@@ -54,6 +57,8 @@ class SlideView:
         self._clahe = clahe
         self._profile = slide.header.icc_profile if colour_profile == "srgb" else None
         self._cache, self._skip_damage = cache, skip_damage
+        self._recent: LRUCache[object, Pixels] = LRUCache(_RECENT_BLOCKS)
+        self._lock = threading.Lock()
         self.gaps: dict[tuple[int, int], ImageError] = {}
         self.slide = slide
         self.scale = downsample * self._ratio
@@ -86,6 +91,7 @@ class SlideView:
                 window[window_rows, window_columns] = block[block_rows, block_columns]
         return window
 
+    @cachedmethod(lambda self: self._recent, lock=lambda self: self._lock)
     def _block(self, row: int, column: int) -> Pixels:
         side = self._block_px
 

@@ -8,7 +8,7 @@ from itertools import islice
 import cv2
 import numpy as np
 
-from fedpath.arrays import Floats, Mask, Pixels
+from fedpath.arrays import Floats, Integers, Mask
 from fedpath.codes import Code
 from fedpath.errors import ImageError
 from fedpath.imaging.geometry import rasterise
@@ -16,12 +16,11 @@ from fedpath.imaging.pixels import equalised
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import Tissue
 from fedpath.imaging.view import SlideView
+from fedpath.inference.lanes import in_lanes
 from fedpath.inference.scorer import Scorer
-from fedpath.inference.screen import Screen, screen_for
+from fedpath.inference.screen import screen_for
+from fedpath.plan.recipe import Clahe
 from fedpath.terminal import progress
-
-_REGION_PX = 1024
-_CELLS_SCREENED_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -55,40 +54,31 @@ def make_heatmap(slide: Slide, tissue: Tissue, scorer: Scorer) -> Heatmap:
     shape = (math.ceil(view.height / stride), math.ceil(view.width / stride))
     cell_px = view.scale * stride
     on_tissue = _cells_touching(tissue.mask, cell_px / tissue.scale, shape)
-    wanted = _screened(on_tissue, cell_px, slide, screen_for(recipe, scorer.tissue_model))
-    on_tissue |= _cells_touching(tissue.inked, cell_px / tissue.scale, shape)
+    usable = screen_for(recipe, scorer.tissue_model).of(slide)
+
+    def score(box: tuple[slice, slice]) -> Floats:
+        found = np.full(on_tissue[box].shape, -np.inf, np.float32)
+        corner = np.array([box[0].start, box[1].start])
+        cells = np.argwhere(on_tissue[box]) + corner
+        cells = cells[usable((cells[:, ::-1] + 0.5) * cell_px)]
+        if len(cells):
+            found[*(cells - corner).T] = _score_cells(cells, view, scorer, tile_clahe)
+        return found
+
     logits = np.full(shape, -np.inf, np.float32)
+    boxes = list(_boxes(on_tissue, max(1, scorer.region_px // stride)))
+    with progress(slide.path.name, int(on_tissue.sum())) as advance:
+        for box, found in zip(boxes, in_lanes(score, boxes), strict=True):
+            logits[box] = found
+            advance(int(on_tissue[box].sum()))
+    on_tissue |= _cells_touching(tissue.inked, cell_px / tissue.scale, shape)
+    share = 1 - np.isfinite(logits).sum() / on_tissue.sum()
 
-    def regions() -> Iterator[tuple[slice, slice, Pixels]]:
-        margin = stride // 2 - side // 2
-        for rows, columns in _boxes(wanted, max(1, _REGION_PX // stride)):
-            x, y = (cells.start * stride + margin for cells in (columns, rows))
-            width, height = ((c.stop - c.start - 1) * stride + side for c in (columns, rows))
-            yield rows, columns, view.read(x, y, width, height)
-
-    def tiles() -> Iterator[tuple[int, int, Pixels]]:
-        for rows, columns, region in regions():
-            for row, column in np.argwhere(wanted[rows, columns]).tolist():
-                tile = region[row * stride :, column * stride :][:side, :side]
-                yield rows.start + row, columns.start + column, equalised(tile, tile_clahe)
-
-    with progress(slide.path.name, int(wanted.sum())) as advance:
-        if scorer.runs_on_regions and not tile_clahe:
-            for rows, columns, region in regions():
-                np.copyto(logits[rows, columns], scorer.region(region), where=wanted[rows, columns])
-                advance(int(wanted[rows, columns].sum()))
-        else:
-            stream = tiles()
-            while batch := list(islice(stream, scorer.batch_size)):
-                at_rows, at_columns, pixels = zip(*batch, strict=True)
-                logits[at_rows, at_columns] = scorer.tiles(np.stack(pixels))
-                advance(len(batch))
-
-    doubt = next(iter(view.gaps.values()), None)
+    doubt = view.gaps[min(view.gaps)] if view.gaps else None
     if doubt:
         reach = view.gap_area().buffer(view.scale * (side - stride) / 2, join_style="mitre")
         logits[rasterise(reach, cell_px, shape)] = -np.inf
-    elif (share := 1 - wanted.sum() / on_tissue.sum()) > scorer.spec.thresholds.max_screened_share:
+    elif share > scorer.spec.thresholds.max_screened_share:
         why = "rejected by the tissue model" if scorer.tissue_model else "out of focus"
         doubt = ImageError(
             f"{share:.0%} of the tissue in {slide.path} is inked or {why}. Scan it again.",
@@ -97,14 +87,21 @@ def make_heatmap(slide: Slide, tissue: Tissue, scorer: Scorer) -> Heatmap:
     return Heatmap(logits, cell_px, slide.mpp, on_tissue & np.isinf(logits), doubt)
 
 
-def _screened(cells: Mask, cell_px: float, slide: Slide, screen: Screen) -> Mask:
-    kept = np.zeros_like(cells)
-    band = max(1, _CELLS_SCREENED_AT_ONCE // cells.shape[1])
-    for top in range(0, len(cells), band):
-        rows, columns = np.nonzero(cells[top : top + band])
-        centres = (np.column_stack([columns, rows + top]) + 0.5) * cell_px
-        kept[rows + top, columns] = screen.usable(slide, centres)
-    return kept
+def _score_cells(cells: Integers, view: SlideView, scorer: Scorer, clahe: Clahe | None) -> Floats:
+    """`cells` has rows and columns that lie close together, so they are read as one region."""
+    stride, side = scorer.spec.recipe.stride_px, scorer.spec.recipe.tile_px
+    first = cells.min(axis=0)
+    cells = cells - first
+    top, left = (first * stride + stride // 2 - side // 2).tolist()
+    height, width = (cells.max(axis=0) * stride + side).tolist()
+    region = view.read(left, top, width, height)
+    if scorer.runs_on_regions and not clahe:
+        return np.asarray(scorer.region(region)[*cells.T])
+    tiles = (equalised(region[y:, x:][:side, :side], clahe) for y, x in (cells * stride).tolist())
+    logits = []
+    while batch := list(islice(tiles, scorer.batch_size)):
+        logits.append(scorer.tiles(np.stack(batch)))
+    return np.concatenate(logits)
 
 
 def _cells_touching(found: Mask, cell_side: float, shape: tuple[int, int]) -> Mask:

@@ -1,5 +1,6 @@
 """A model, loaded and ready to score pixels."""
 
+import threading
 from typing import Self
 
 import numpy as np
@@ -11,16 +12,23 @@ from fedpath.bundle import Model
 from fedpath.errors import BundleError
 from fedpath.inference.features import FeatureCache, FrozenBackbone
 from fedpath.inference.hardware import Hardware
+from fedpath.inference.lanes import MAX_LANES
 from fedpath.models.building import Tensors, load_network, parse_weights
+from fedpath.models.folding import fold
 from fedpath.models.unpadded import UnpaddedNetwork
 from fedpath.plan.recipe import UNPADDED_GEOMETRY, NetworkSpec
 
 _BATCH_PIXELS = {"cpu": 128 * 96 * 96, "cuda": 256 * 224 * 224}
+_REGION_PX = {"cpu": 1024, "cuda": 2048}
+_AT_ONCE = {"cpu": MAX_LANES, "cuda": 2}
+"""Threads that may compute. On a GPU, one prepares its work while another's runs."""
 _VIEWS = ((0, 0), (0, 2), (1, 1), (1, 3), (0, 1), (0, 3), (1, 0), (1, 2))
 """Whether mirrored, and the quarter turns."""
 
 
 class Scorer:
+    """Several threads may use one."""
+
     def __init__(
         self,
         spec: NetworkSpec,
@@ -31,8 +39,13 @@ class Scorer:
     ) -> None:
         self.spec, self.tissue_model = spec, tissue_model
         self.batch_size = max(1, _BATCH_PIXELS[hardware.device.type] // spec.recipe.network_px**2)
-        self._hardware = hardware
-        self._network = hardware.place(load_network(spec, tensors)).eval()
+        self.region_px = _REGION_PX[hardware.device.type]
+        self.hardware = hardware
+        self._turn = threading.Semaphore(_AT_ONCE[hardware.device.type])
+        network = load_network(spec, tensors).eval()
+        if not spec.trained:  # a frozen backbone's features must be those that training finds
+            fold(network, hardware.dtype)
+        self._network = hardware.place(network)
         self._backbone = (
             FrozenBackbone(self._network, spec, hardware, features) if spec.trained else None
         )
@@ -61,7 +74,7 @@ class Scorer:
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
                     raise
-                self.batch_size //= 2
+                self.batch_size = max(1, self.batch_size // 2)
 
     def _batch(self, tiles: Pixels) -> Floats:
         views = (
@@ -71,27 +84,27 @@ class Scorer:
         return np.asarray(np.mean([self._view(view) for view in views], axis=0))
 
     def _view(self, tiles: Pixels) -> Floats:
-        with self._hardware.autocast():
+        with self._turn, self.hardware.autocast():
             if self._backbone:
                 return _margins(self._backbone.head(self._backbone.features(_tensor(tiles))))
             return _margins(self._network(self._inputs(tiles)))
 
     @torch.inference_mode()
-    def region(self, region: Pixels) -> Floats:
+    def region(self, region: Pixels | Tensor) -> Floats:
         """In one pass, the logit of each tile that lies in the region at the recipe's stride."""
         if not isinstance(self._network, UnpaddedNetwork):
             raise TypeError(f"{self.spec.architecture} pads, so it must run tile by tile")
         step = self.spec.recipe.stride_px // UNPADDED_GEOMETRY[self.spec.architecture][1]
-        with self._hardware.autocast():
+        with self._turn, self.hardware.autocast():
             logits: Floats = _margins(self._network.dense(self._inputs(region[None]), step))[0]
         return logits
 
-    def _inputs(self, images: Pixels) -> Tensor:
-        return self._hardware.inputs(_tensor(images), self.spec)
+    def _inputs(self, images: Pixels | Tensor) -> Tensor:
+        return self.hardware.inputs(_tensor(images), self.spec)
 
 
-def _tensor(images: Pixels) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(images))
+def _tensor(images: Pixels | Tensor) -> Tensor:
+    return images if isinstance(images, Tensor) else torch.from_numpy(np.ascontiguousarray(images))
 
 
 def _margins(logits: Tensor) -> Floats:

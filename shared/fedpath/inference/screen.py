@@ -30,25 +30,37 @@ class Screen:
     accepts: Callable[[Pixels], Mask]
     """For a batch of tiles."""
 
-    def usable(self, slide: Slide, points: Points, cache: TileCache | None = None) -> Mask:
+    def of(self, slide: Slide, cache: TileCache | None = None) -> Callable[[Points], Mask]:
         """Whether each point lies in an accepted square. Damage is left for its reader to meet."""
         recipe, side = self.recipe, self.recipe.tile_px
         view = SlideView(slide, recipe.mpp, None, recipe.colour_profile, cache, skip_damage=True)
-        columns, rows = (points // (view.scale * side)).astype(np.int64).clip(0).T
-        across = int(columns.max(initial=0)) + 1
-        squares, square_of_point = np.unique(rows * across + columns, return_inverse=True)
-        accepted = np.ones(len(squares), bool)
-        for start in range(0, len(squares), _BATCH):
-            places = [divmod(square, across) for square in squares[start : start + _BATCH].tolist()]
-            tiles = [view.read(column * side, row * side, side, side) for row, column in places]
-            accepted[start : start + _BATCH] = self.accepts(
-                np.stack([equalised(tile, recipe.clahe) for tile in tiles])
-            )
-        if view.gaps:  # they read as glass, and rejecting that would hide the damage
-            top, left = np.array(np.divmod(squares, across)) * view.scale * side
-            boxes = shapely.box(left, top, left + view.scale * side, top + view.scale * side)
-            accepted |= shapely.intersects(view.gap_area(), boxes)
-        return np.asarray(accepted[square_of_point])
+        across = view.width // side + 2
+        accepted: dict[int, bool] = {}
+
+        def judge(squares: list[int]) -> Mask:
+            corners = np.column_stack(np.divmod(squares, across))[:, ::-1] * side
+            tiles = [
+                equalised(view.read(x, y, side, side), recipe.clahe) for x, y in corners.tolist()
+            ]
+            verdicts = self.accepts(np.stack(tiles))
+            if view.gaps:  # they read as glass, and rejecting that would hide the damage
+                boxes = shapely.box(*(np.hstack([corners, corners + side]) * view.scale).T)
+                verdicts |= shapely.intersects(view.gap_area(), boxes)
+            return verdicts
+
+        def usable(points: Points) -> Mask:
+            columns, rows = (points // (view.scale * side)).astype(np.int64).clip(0).T
+            places = rows * across + np.minimum(columns, across - 1)
+            squares, square_of_point = np.unique(places, return_inverse=True)
+            new = [square for square in squares.tolist() if square not in accepted]
+            for start in range(0, len(new), _BATCH):
+                batch = new[start : start + _BATCH]
+                accepted.update(zip(batch, judge(batch).tolist(), strict=True))
+            return np.array([accepted[square] for square in squares.tolist()], bool)[
+                square_of_point
+            ]
+
+        return usable
 
 
 def screen_for(recipe: Recipe, tissue_model: Scorer | None) -> Screen:

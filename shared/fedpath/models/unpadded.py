@@ -53,8 +53,8 @@ def densenet_valid() -> UnpaddedNetwork:
     layers: list[nn.Module] = [
         nn.Conv2d(3, channels, 7, stride=2, bias=False),
         nn.BatchNorm2d(channels),
-        nn.ReLU(inplace=True),
         nn.MaxPool2d(3, stride=2),
+        nn.ReLU(inplace=True),
     ]
     for block in range(3):
         for _ in range(4):

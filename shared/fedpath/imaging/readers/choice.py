@@ -6,6 +6,7 @@ import openslide
 
 from fedpath.codes import Code
 from fedpath.errors import ImageError
+from fedpath.imaging.readers.aperio import AperioReader
 from fedpath.imaging.readers.flat import FlatReader
 from fedpath.imaging.readers.interface import Reader
 from fedpath.imaging.readers.scanner import ScannerReader
@@ -27,8 +28,8 @@ def reader_for(path: Path) -> type[ScannerReader | TiffReader | FlatReader]:
         raise ImageError(f"{path} cannot be read: {cause.strerror}. Check its access.") from None
     # MIRAX's main file is a JPEG thumbnail, so OpenSlide is asked first. Its reader of plain
     # TIFFs is passed over, because it misses OME's pyramids and resolution, and newer codecs.
-    if openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff"):
-        return ScannerReader
+    if (vendor := openslide.OpenSlide.detect_format(path)) not in (None, "generic-tiff"):
+        return AperioReader if vendor == "aperio" else ScannerReader
     if signature.startswith(_TIFF_SIGNATURES):
         return TiffReader if is_tiled_or_ome(path) else FlatReader
     return FlatReader if signature.startswith(_FLAT_SIGNATURES) else ScannerReader

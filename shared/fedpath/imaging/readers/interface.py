@@ -24,6 +24,8 @@ class DamagedRegionError(Exception):
 
 
 class Reader(Protocol):
+    """Several threads may read at once."""
+
     header: Header
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Pixels:

@@ -35,15 +35,17 @@ class ScannerReader:
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Pixels:
         scale = self.header.downsamples[level]
+        window = (round(x * scale), round(y * scale)), level, (width, height)
         try:
-            region = self._handle.read_region(
-                (round(x * scale), round(y * scale)), level, (width, height)
-            )
-        except openslide.OpenSlideError as cause:
-            # After one error an OpenSlide handle fails every read.
-            self._handle.close()
-            self._handle = self._open()
-            raise DamagedRegionError(str(cause)) from None
+            region = self._handle.read_region(*window)
+        except openslide.OpenSlideError:
+            # After one error a handle fails every read, so this one may be another thread's.
+            fresh = self._open()
+            try:
+                region = fresh.read_region(*window)
+            except openslide.OpenSlideError as cause:
+                raise DamagedRegionError(str(cause)) from None
+            self._handle = fresh
         return over_glass(np.asarray(region))
 
     def close(self) -> None:

@@ -19,7 +19,8 @@ from fedpath.codes import Code
 from fedpath.errors import ImageError
 from fedpath.files import fingerprint
 from fedpath.imaging.pixels import GLASS, MAX_FLAT_PIXELS, over_glass, spans
-from fedpath.imaging.readers.interface import DamagedRegionError, Header
+from fedpath.imaging.readers.interface import Header
+from fedpath.imaging.readers.segments import decode_segment, is_colour_jpeg
 
 _MICROMETRES = {"µm": 1, "μm": 1, "um": 1, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _MICROMETRES_BY_TIFF_UNIT = {2: 25400, 3: 1e4, 4: 1e3, 5: 1}
@@ -70,6 +71,14 @@ class TiffReader:
                     window[window_rows, window_columns] = tile[rows, columns]
         return window
 
+    def jpeg_levels(self) -> dict[tuple[int, int], int]:
+        """By their width and height."""
+        return {
+            (page.imagewidth, page.imagelength): level
+            for level, (page, _) in enumerate(self._levels)
+            if is_colour_jpeg(page)
+        }
+
     def close(self) -> None:
         self._tiff.close()
 
@@ -88,11 +97,7 @@ class TiffReader:
                 if not (size := page.databytecounts[segment]):
                     return None
                 data = os.pread(self._tiff.filehandle.fileno(), size, page.dataoffsets[segment])
-                try:
-                    decoded, *_ = layout.decode(data, segment, jpegtables=page.jpegtables)
-                except (RuntimeError, ValueError, IndexError) as cause:
-                    raise DamagedRegionError(str(cause)) from None
-                planes.append(np.asarray(decoded)[0])
+                planes.append(decode_segment(layout, data, segment, page.jpegtables))
         tile: Pixels = planes[0] if len(planes) == 1 else np.dstack(planes)
         return over_glass(tile) if tile.shape[2] == 4 else tile
 

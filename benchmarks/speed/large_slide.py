@@ -1,14 +1,7 @@
-"""Times `client inspect` and `predict` on a 100,000 x 200,000 px slide at 0.25 µm/px.
-
-python benchmarks/large_slide.py BUNDLE SLIDE TISSUE_MM2...
-
-The tissue is a disc, tiled with a piece from the middle of SLIDE.
-"""
+"""The DenseNet at stride 64 on a slide of 100,000 x 200,000 px with a disc of tissue."""
 
 import math
-import sys
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import imagecodecs
 import numpy as np
@@ -18,6 +11,8 @@ from fedpath.imaging.pixels import resized
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.view import SlideView
 from measuring import measure
+from speed.bench import heading, row
+from speed.inputs import cases_at, trained
 
 WIDTH, HEIGHT, MPP, TILE = 100_000, 200_000, 0.25, 512
 
@@ -59,11 +54,15 @@ def write_slide(path, source, tissue_mm2):
             )
 
 
-if __name__ == "__main__":
-    for area in map(float, sys.argv[3:]):
-        with tempfile.TemporaryDirectory() as folder:
-            slide = Path(folder, "large.tif")
-            write_slide(slide, Path(sys.argv[2]), area)
-            for command in (["inspect", slide], ["predict", sys.argv[1], slide]):
-                seconds, memory = measure("client", *command, "--out", folder)
-                print(f"{area:g} mm² of tissue, {command[0]}: {seconds:.1f} s, {memory:.2f} GB")
+def slide_with(bench, tissue_mm2):
+    source = cases_at(bench, "d", "test")[0].path
+    write = partial(write_slide, source=source, tissue_mm2=tissue_mm2)
+    return bench.kept(f"large-{tissue_mm2}.tif", write)
+
+
+def run(bench):
+    bundle = trained(bench, "densenet-valid", 64)
+    heading("Tissue, mm²", "`client predict`, s", "Peak memory, GB")
+    for area in (10, 40, 160):
+        slide, out = slide_with(bench, area), bench.emptied("large")
+        row(area, *measure("client", "predict", bundle, slide, "--out", out))
