@@ -1,5 +1,6 @@
 """The network and the detections, which every peer shares."""
 
+import os
 from contextlib import nullcontext
 
 import numpy as np
@@ -10,6 +11,7 @@ from fedpath.inference.hardware import Hardware
 from fedpath.models.building import load_network, parse_weights
 
 BATCH_PIXELS = {"cpu": 16 * 224 * 224, "cuda": 256 * 224 * 224}
+WORKERS = min(8, len(os.sched_getaffinity(0)))
 
 
 class Network(torch.nn.Module):

@@ -1,6 +1,5 @@
 """BUNDLE SLIDE OUT: a heatmap and detections, with TIAToolbox's PatchPredictor."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from tiatoolbox.models.engine.patch_predictor import PatchPredictor
 from tiatoolbox.models.models_abc import ModelABC
 
 from fedpath.bundle import read_bundle
-from peers.common import Network, detections_of, write_results
+from peers.common import WORKERS, Network, detections_of, write_results
 
 
 class Classifier(ModelABC):
@@ -39,7 +38,7 @@ network, recipe = Network.of(model), model.spec.recipe
 predictor = PatchPredictor(
     Classifier(network),
     batch_size=network.batch_size,
-    num_workers=int(os.environ.get("W", 0 if network.device.type == "cpu" else 8)),
+    num_workers=WORKERS,
     device=network.device.type,
     verbose=False,
 )

@@ -30,12 +30,15 @@ def save_plan(plan, folder):
     return path
 
 
-def run_fedpath(out, plan, sites):
-    """The seconds of `server run`, and the run's record."""
+def run_fedpath(out, plans, sites):
+    """For each plan in turn, the seconds of `server run` and the run's record."""
+    results = []
     with local_federation(out, layout_of(sites, [])) as local:
         local.children.wait_until(lambda: not disconnected(local.hub))
-        seconds, _ = measure("server", "run", save_plan(plan, out), "--dir", local.hub.folder)
-        return seconds, Ledger(local.hub).run(1)
+        for plan in plans:
+            seconds, _ = measure("server", "run", save_plan(plan, out), "--dir", local.hub.folder)
+            results.append((seconds, Ledger(local.hub).latest()))
+    return results
 
 
 @contextmanager

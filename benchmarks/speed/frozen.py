@@ -1,23 +1,26 @@
 """One site's rounds with the `foundation` preset's frozen backbone, on 2,160 tiles of slides."""
 
+from statistics import median
+
 from fedpath.plan.loading import load_plan
 from speed.bench import heading, row
-from speed.federations import run_fedpath, typical_interval
+from speed.federations import run_fedpath
 from speed.inputs import training_site
 
 
+def plan_with(side, tiles, rounds):
+    plan = load_plan("foundation")
+    return plan.replace(
+        training=plan.training.replace(rounds=rounds, tiles_per_case=1000, max_tiles=tiles),
+        recipe=plan.recipe.replace(modality="slide", input_px=side),
+    )
+
+
 def run(bench):
-    site = training_site(bench)[0].path.parent
-    heading("Input, px", "New tiles, s", "Later rounds, s", "Ratio")
-    for side in (98, 224):
-        plan = load_plan("foundation")
-        # The second round's tiles are as new as the first's, and it does not pay for starting.
-        training = plan.training.replace(
-            rounds=7, draws=2, tiles_per_case=1000, max_tiles=2160, validate_every_rounds=100
-        )
-        recipe = plan.recipe.replace(modality="slide", input_px=side)
-        plan = plan.replace(training=training, recipe=recipe)
-        _, record = run_fedpath(bench.emptied("own"), plan, [site])
-        ends = [entry.finished_at.timestamp() for entry in record.rounds]
-        uncached, cached = ends[1] - ends[0], typical_interval(ends[1:-1])
-        row(side, uncached, cached, uncached / cached)
+    # The first plan pays for the site's start.
+    plans = [plan_with(98, 24, 1), plan_with(98, 2160, 4), plan_with(224, 2160, 4)]
+    _, *results = run_fedpath(bench.emptied("own"), plans, [training_site(bench)[0].path.parent])
+    heading("Input, px", "First round, s", "Later rounds, s", "Ratio")
+    for _, record in results:
+        first, *later = (entry.seconds for entry in record.rounds)
+        row(record.plan.recipe.input_px, first, median(later), first / median(later))

@@ -8,24 +8,32 @@ from speed.bench import heading, row
 from speed.inputs import SLIDES, scanned, trained
 
 MODELS = (("densenet-valid", 128), ("densenet-valid", 64), ("resnet18.a1_in1k", 224))
-PEERS = ("monai", "tiatoolbox")
+MAX_TILES = {"monai": 15_000, "tiatoolbox": 4_000}
+"""A peer sits out a larger heatmap, which would take it many minutes."""
 
 
 def run(bench):
     slides = [(scanned(bench, across, mpp).path, mpp) for across, mpp in SLIDES]
     bundles = [trained(bench, *model) for model in MODELS]
-    for peer in PEERS:  # so that no one pays for reading its libraries from the disk
+    for peer in MAX_TILES:  # so that no one pays for reading its libraries from the disk
         measure(bench.python(peer), "-c", f"import {peer}, timm")
-    heading("Network", "Stride", "mm²", "µm/px", "fedpath", "MONAI", "TIAToolbox", "Ratio")
+    heading("Network", "Stride", "mm²", "µm/px", "fedpath", "MONAI", "TIAToolbox", "Ratio", "Tiles")
     for (name, stride), bundle in zip(MODELS, bundles, strict=True):
         for slide, mpp in slides:
             out = bench.emptied("heatmap")
             own, _ = measure("client", "predict", bundle, slide, "--out", out)
-            others = [bench.time_peer(p, f"{p}_heatmap", bundle, slide, out / p) for p in PEERS]
             cells = np.isfinite(heatmap_in(out)).sum()
-            row(name, stride, cells * (stride / 2000) ** 2, mpp, own, *others, min(others) / own)
+            others = {
+                peer: bench.time_peer(peer, f"{peer}_heatmap", bundle, slide, out / peer)
+                for peer, limit in MAX_TILES.items()
+                if cells <= limit
+            }
+            counts = [cells, *(np.isfinite(heatmap_in(out / peer)).sum() for peer in others)]
             row(
-                "", "tiles", cells, "", "", *(np.isfinite(heatmap_in(out / p)).sum() for p in PEERS)
+                *(name, stride, cells * (stride / 2000) ** 2, mpp, own),
+                *(others.get(peer, "") for peer in MAX_TILES),
+                min(others.values()) / own if others else "",
+                ", ".join(map(str, counts)),
             )
 
     print()

@@ -78,6 +78,8 @@ def write_mosaic(path, cases, across, mpp):
             level = cv2.resize(pixels, (whole // step,) * 2, interpolation=method)
             jpeg = {"compression": "jpeg", "compressionargs": {"level": 85}}
             tiff.write(level, tile=(256, 256), metadata=None, **jpeg, **tags)
+            if path.suffix == ".svs" and step == 1:  # the format has a thumbnail here
+                tiff.write(cv2.resize(pixels, (512, 512)), metadata=None, **jpeg, **tags)
     corners = [np.array(divmod(index, across)[::-1]) * side for index in range(len(cases))]
     return shapely.union_all(
         [

@@ -26,7 +26,7 @@ def held_out(bench, plan, model):
 def run(bench):
     plan, sites = load_plan("lymph-node-quick"), [cohort(bench) / name for name in "abc"]
     out = bench.emptied("own")
-    own, record = run_fedpath(out, plan, sites)
+    [(own, record)] = run_fedpath(out, [plan], sites)
     heading("", "Seconds", "Held-out AUC", "Held-out FROC", "Ratio")
     _, model = read_bundle(out / "hub/models" / plan.name / "1")
     row("fedpath", own, *held_out(bench, plan, model), "")

@@ -30,13 +30,13 @@ def write_patches(folder):
 
 def run(bench):
     sites = [bench.kept(name, write_patches) for name in ("first", "second")]
-    _, record = run_fedpath(bench.emptied("own"), idle_plan(9), sites)
+    [(_, record)] = run_fedpath(bench.emptied("own"), [idle_plan(9)], sites)
     own = typical_interval([entry.finished_at.timestamp() for entry in record.rounds[:-1]])
     heading("", "Seconds a round", "Ratio")
     row("fedpath, with TLS", own, "")
 
     out = bench.emptied("flower")
-    run_flower(bench, out, idle_plan(3), untrained("resnet18.a1_in1k"), sites, idle=True)
+    run_flower(bench, out, idle_plan(5), untrained("resnet18.a1_in1k"), sites, idle=True)
     seconds = typical_interval(json.loads((out / "ends.json").read_text()))
     row("stock Flower, without TLS", seconds, seconds / own)
 

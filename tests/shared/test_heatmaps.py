@@ -58,7 +58,7 @@ def test_a_cell_is_the_score_of_the_training_tile_centred_on_it(path, architectu
     model = random_model(recipe, architecture)
     heatmap = heatmap_of(path, model)
     rows, columns = heatmap.logits.shape
-    seam = 1024 // recipe.stride_px
+    seam = scorer_of(model).region_px // recipe.stride_px
     cells = [(r, c) for r in (0, 1, rows - 1) for c in (0, 1, seam - 1, seam, columns - 1)]
     tiles = [
         Slides(recipe).read_tile(Case(path, "p"), *(np.array([c, r]) + 0.5) * heatmap.cell_px)

@@ -81,6 +81,22 @@ class _Zoom(albumentations.ImageOnlyTransform):  # type: ignore[misc]
         return np.asarray(cv2.resize(seen, (width, height)))
 
 
+class _ColourJitter(albumentations.ColorJitter):  # type: ignore[misc]
+    def __init__(
+        self, brightness: float, contrast: float, saturation: float, hue: float, p: float
+    ) -> None:
+        super().__init__(brightness, contrast, saturation, hue, p)
+        self.transforms[3] = hue_turned
+
+
+def hue_turned(tile: Pixels, turns: float) -> Pixels:
+    """A rotation about the axis of greys, which spares the way to HSV and back."""
+    if not turns:
+        return tile
+    rotation, _ = cv2.Rodrigues(np.full(3, 2 * np.pi * turns / np.sqrt(3)))
+    return np.asarray(cv2.transform(tile, rotation))
+
+
 class _Noise(albumentations.ImageOnlyTransform):  # type: ignore[misc]
     """Gaussian, taken from a random place in one long run of random numbers."""
 
@@ -114,7 +130,7 @@ def augmenter(settings: Augmentation) -> albumentations.Compose:
         steps.append(_StainJitter(settings.stain, p=1))
     colour = settings.model_dump(include={"brightness", "contrast", "saturation", "hue"})
     if any(colour.values()):
-        steps.append(albumentations.ColorJitter(**colour, p=0.8))
+        steps.append(_ColourJitter(**colour, p=0.8))
     if settings.noise:
         steps.append(_Noise(settings.noise, p=0.5))
     if settings.blur_sigma_px:

@@ -54,7 +54,8 @@ class Learner:
 
     def step(self, tiles: Tensor, labels: Tensor, rate: float) -> Tensor:
         """Returns the batch's mean loss."""
-        while (loss := self._gradients(tiles, labels.to(self._hardware.device))) is None:
+        labels = labels.to(self._hardware.device, non_blocking=True)
+        while (loss := self._gradients(tiles, labels)) is None:
             if self.micro_batch <= SMALLEST_BATCH:
                 raise StateError(
                     f"{self._hardware.device} has too little free memory for {SMALLEST_BATCH} "

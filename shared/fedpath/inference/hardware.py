@@ -49,7 +49,9 @@ class Hardware:
     def inputs(self, images: Tensor, spec: NetworkSpec) -> Tensor:
         """From batch x height x width x RGB bytes, which is already the channels-last layout."""
         levels = [spec.normalisation.mean, spec.normalisation.std]
-        mean, std = torch.tensor(levels, device=self.device) * 255
+        # A whole row of each, since broadcasting over three values at a time is slow.
+        rows = (torch.tensor(levels) * 255).unsqueeze(1).repeat(1, images.shape[2], 1)
+        mean, std = rows.to(self.device, non_blocking=True)
         pixels = images.to(self.device, non_blocking=True).float()
         pixels = pixels.sub_(mean).div_(std).permute(0, 3, 1, 2)
         if (side := spec.recipe.input_px) is None:
