@@ -38,8 +38,8 @@ class Network(torch.nn.Module):
 
 
 def detections_of(logits, cell_px, mpp, thresholds):
+    from fedpath.inference.cells import Heatmap
     from fedpath.inference.detections import find_detections
-    from fedpath.inference.heatmap import Heatmap
 
     return find_detections(Heatmap(logits, cell_px, mpp, np.zeros(logits.shape, bool)), thresholds)
 

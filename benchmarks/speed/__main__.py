@@ -12,7 +12,7 @@ from speed.bench import Bench
 
 PARTS = (
     *("heatmaps", "tiles", "rounds", "retraining", "frozen", "resampling"),
-    *("large_slide", "commands", "gpu"),
+    *("large_slide", "commands", "viewer", "gpu"),
 )
 PEERS = ("monai", "cucim-cu12", "tiatoolbox", "nvflare", "torch")
 

@@ -38,6 +38,7 @@ WORK = [
     "client predict model data/west/manifest.csv --out results",
     "client evaluate model data/west/manifest.csv",
     "client score data/west/manifest.csv --detections results",
+    "client triage model data/west/manifest.csv --out triage",
     "client status --dir west",
     "client audit --dir west",
     "client approve --dir west",

@@ -39,7 +39,7 @@ def cases_at(bench, site, split):
 
 
 def scanned(bench, across, mpp):
-    """One positive slide, as a case. At 0.25 µm/px it is an Aperio file, else a plain TIFF."""
+    """One positive slide in Aperio's format, as a case."""
     cases = [case for site in "de" for case in cases_at(bench, site, "test")][1:]
     folder = bench.kept(f"slide-{across}-{mpp}", lambda f: write_site(f, cases, mpp, across, 1))
     return read_manifest(folder / "manifest.csv")[0]
@@ -50,7 +50,7 @@ def write_site(folder, cases, mpp, across=1, slides=None):
     rows = ["path,label,annotation,split"]
     for number in range(slides or len(cases)):
         group = cases[number * across**2 :][: across**2]
-        path = folder / f"{number}.{'svs' if mpp < 0.3 else 'tif'}"
+        path = folder / f"{number}.{'svs' if slides else 'tif'}"
         tumour = write_mosaic(path, group, across, mpp)
         outlines = "" if tumour.is_empty else f"{number}.xml"
         if outlines:
@@ -71,7 +71,9 @@ def write_mosaic(path, cases, across, mpp):
         for step in (1, 4, 16):
             method = cv2.INTER_CUBIC if zoom > step else cv2.INTER_AREA
             if path.suffix == ".svs":
-                tags = {"description": f"Aperio Image Library\n|AppMag = 40|MPP = {mpp}"}
+                tags = {
+                    "description": f"Aperio Image Library\n|AppMag = {10 / mpp:.0f}|MPP = {mpp}"
+                }
             else:
                 tags = {"resolution": (1e4 / mpp / step,) * 2, "resolutionunit": "CENTIMETER"}
                 tags["subfiletype"] = int(step > 1)

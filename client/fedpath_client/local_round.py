@@ -18,9 +18,11 @@ from fedpath.messages.tasks import Train
 from fedpath.terminal import log
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.selection import in_subgroup
-from fedpath_client.mining import HardNegatives, mine, mining_model
+from fedpath_client.hard_negatives import HardNegatives
+from fedpath_client.mining import mine, mining_model
 from fedpath_client.modalities.choice import modality_for
 from fedpath_client.modalities.interface import Modality
+from fedpath_client.review.corrections import Standing, benign_regions, with_doubts
 from fedpath_client.training.batches import Batches
 from fedpath_client.training.checkpoint import Checkpoint
 from fedpath_client.training.sampling import draw_samples, with_mined
@@ -47,7 +49,12 @@ class LocalTraining:
     features: FeatureCache | None = None
 
     def run_round(
-        self, work: Train, model: Model, cases: Sequence[Case], checkpoint: Checkpoint | None = None
+        self,
+        work: Train,
+        model: Model,
+        cases: Sequence[Case],
+        checkpoint: Checkpoint | None = None,
+        marks: Standing | None = None,
     ) -> Outcome:
         recipe, training, set_aside = model.spec.recipe, work.training, SetAside()
         screen = screen_for(recipe, Scorer.load_tissue_model(model, self.hardware))
@@ -56,13 +63,20 @@ class LocalTraining:
         mining_rng, rng, _ = self._generators(work, work.round)
         *_, draw_rng = self._generators(work, draw)
 
+        cases = with_doubts(cases, marks or {})
         minable = [case for case in self._to_mine(work, cases) if modality.offers(case, False)]
         mined = self._mined(work, model, minable, modality, mining_rng, checkpoint)
         if mined.round == work.round:
             set_aside.update(dict.fromkeys(mined.failed, "it could not be mined"))
-        regions = [(case, region) for case in minable for region in mined.regions(case)]
+        regions = [
+            (case, region)
+            for case in minable
+            for region in mined.regions(case)
+            if not region.intersects(case.doubted)
+        ]
+        benign = benign_regions(cases, marks or {}, set_aside)
         ordinary = draw_samples(cases, modality, training, draw_rng, set_aside)
-        samples = with_mined(ordinary, regions, training, work.mining.share, rng)
+        samples = with_mined(ordinary, regions, training, work.mining.share, rng, benign)
         seed = int(draw_rng.integers(2**31))
         batches = Batches(samples, modality, training.augmentation, training.batch_size, seed)
         trained = fine_tune(
@@ -78,8 +92,8 @@ class LocalTraining:
         )
         hard = sum(new is not old for new, old in zip(samples, ordinary, strict=True))
         log.info(
-            "Round %d: loss %.4f on %d tiles, %d of them from %d mined regions.",
-            *(work.round, trained.loss, trained.tiles, hard, len(regions)),
+            "Round %d: loss %.4f on %d tiles, %d of them from %d mined and %d marked regions.",
+            *(work.round, trained.loss, trained.tiles, hard, len(regions), len(benign)),
         )
         update = Update(
             weights_sha256=sha256(trained.weights),

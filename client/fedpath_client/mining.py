@@ -1,52 +1,19 @@
 """Hard-negative mining: regions that the model calls tumour and the site knows are not."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
-import shapely
-from pydantic import Field
-from shapely.geometry.base import BaseGeometry
 
 from fedpath.bundle import Model
 from fedpath.codes import Stage
 from fedpath.inference.scorer import Scorer
 from fedpath.plan.training import Mining
-from fedpath.records import Record, Stored
 from fedpath.terminal import progress
 from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.hard_negatives import HardNegatives, MinedCase
 from fedpath_client.modalities.interface import Modality
 
 MAX_REGIONS_PER_CASE = 100
-
-
-class MinedCase(Record):
-    round: int
-    """When it was last mined."""
-    revision: str
-    """Of the case at that time. The regions lapse when it changes."""
-    regions: tuple[str, ...]
-    """Well-known text in level-0 pixels, the newest first."""
-
-
-class HardNegatives(Stored):
-    """What one run has mined so far, by the cases' paths."""
-
-    round: int = 0
-    """The last one whose mining was finished."""
-    cases: dict[str, MinedCase] = Field(default_factory=dict)
-    spent: int = 0
-    """Tiles scored so far by mining that is under way."""
-    failed: tuple[Path, ...] = ()
-    """The cases that the last finished mining set aside."""
-
-    def of(self, case: Case) -> MinedCase | None:
-        mined = self.cases.get(str(case.path))
-        return mined if mined and mined.revision == case.revision() else None
-
-    def regions(self, case: Case) -> list[BaseGeometry]:
-        mined = self.of(case)
-        return [shapely.from_wkt(text) for text in mined.regions] if mined else []
 
 
 def mining_model(model: Model, mining: Mining) -> Model:

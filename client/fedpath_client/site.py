@@ -1,5 +1,6 @@
 """A site's folder: its settings, its key, and what it remembers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -21,12 +22,17 @@ from fedpath_client.settings import Network, Settings, settings_text
 SETTINGS_FILE = "site.toml"
 KEY_FILE = "site.key"
 _SPLITS_FILE = "splits.json"
+_TRAINED_FILE = "trained.json"
 _MEMBERSHIP_FILE = "membership.json"
 
 
 class Membership(Stored):
     name: SiteName
     coordinator: Coordinator
+
+
+class _Trained(Stored):
+    patients: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,10 @@ class Site:
         return self.folder / "agent.lock"
 
     @property
+    def mined_folder(self) -> Path:
+        return self.folder / "mined"
+
+    @property
     def disclosures_file(self) -> Path:
         return self.folder / "disclosures.json"
 
@@ -114,6 +124,16 @@ class Site:
             for site in (Site.open(self.folder / folder) for folder in self.settings.pool)
             for case in site.training_cases(choice, seed)
         ]
+
+    def trained_patients(self) -> set[str]:
+        """All that any round could draw on. With folds, those are not only the train split's."""
+        path = self.folder / _TRAINED_FILE
+        return set(_Trained.load(path).patients) if path.exists() else set()
+
+    def note_training(self, cases: Sequence[Case]) -> None:
+        known = self.trained_patients()
+        if new := {case.patient for case in cases} - known:
+            _Trained(patients=sorted(known | new)).save(self.folder / _TRAINED_FILE)
 
     def remembered_splits(self) -> dict[str, Split]:
         path = self.folder / _SPLITS_FILE

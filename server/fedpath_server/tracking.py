@@ -102,6 +102,9 @@ class Tracker:
         for site, update in entry.updates.items():
             values[f"loss/{site}"] = update.loss
             values[f"set_aside/{site}"] = entry.set_aside(site) or None
+            values |= {
+                f"marked_{kind.name.lower()}/{site}": n for kind, n in update.reviewed.items()
+            }
             if run.plan.mining.enabled:
                 values[f"mined_regions/{site}"] = update.mined_regions
         self._log(

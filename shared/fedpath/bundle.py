@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import AwareDatetime, model_validator
 
+from fedpath.appearance import Appearance
 from fedpath.errors import BundleError
 from fedpath.files import read_bytes, write_atomic
 from fedpath.plan.recipe import ModelSpec
@@ -77,6 +78,8 @@ class ModelCard(Stored):
     evaluation: Evaluation
     lineage: Lineage
     operating_point: OperatingPoint | None = None
+    validated_on: tuple[Appearance, ...] = ()
+    """The training sites' slides."""
     gate: Verdict | None = None
     scope: Scope | None = None
     registered_at: AwareDatetime | None = None
@@ -90,6 +93,18 @@ class ModelCard(Stored):
     @property
     def title(self) -> str:
         return f"{self.name} version {self.version}"
+
+    @property
+    def seen(self) -> list[Appearance]:
+        """With the held-out sites at which it was shown to work."""
+        shown = (
+            [self.gate.sites[site] for site in self.scope.sites] if self.gate and self.scope else []
+        )
+        return [*self.validated_on, *(site.appearance for site in shown if site.appearance)]
+
+    @property
+    def has_passed(self) -> bool:
+        return self.gate is not None and self.gate.verdict == "pass"
 
     @property
     def is_imported(self) -> bool:

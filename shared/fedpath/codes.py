@@ -14,6 +14,23 @@ class Stage(StrEnum):
     PAUSED = "outside its working hours"
 
 
+class Judgement(StrEnum):
+    """What a pathologist says of a region."""
+
+    TUMOUR = "tumour"
+    HISTIOCYTES = "histiocytes"
+    VESSEL = "vessel"
+    GERMINAL_CENTRE = "germinal centre"
+    CAPSULE = "capsule"
+    OTHER = "other"
+    VETO = "veto"
+    """Of a mined hard negative: it may not be normal."""
+
+    @property
+    def is_benign(self) -> bool:
+        return self not in (Judgement.TUMOUR, Judgement.VETO)
+
+
 class Code(StrEnum):
     MANIFEST_UNREADABLE = "manifest-unreadable"
     BAD_CELL = "bad-cell"

@@ -1,6 +1,7 @@
 """Reading small text files, writing atomically, and keeping a folder to one process."""
 
 import errno
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from filelock import FileLock, Timeout
 
 from fedpath.codes import Code
 from fedpath.errors import CodedError, DiskFullError, FedpathError, StateError
+
+_SAMPLE_BYTES = 64 << 10
 
 
 def read_bytes(path: Path, error: type[FedpathError], limit_mb: int) -> bytes:
@@ -94,6 +97,18 @@ def fingerprint(path: Path) -> str:
     except OSError:
         return f"{path}|unreadable"
     return "|".join([f"{path}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}", *parts])
+
+
+def content_id(path: Path) -> str:
+    """The same for a copy, wherever it lies. It samples the file, which may be many GB."""
+    digest = hashlib.sha256()
+    for file in sorted(filter(Path.is_file, path.glob("[!.]*"))) if path.is_dir() else [path]:
+        size = file.stat().st_size
+        digest.update(f"{size}|".encode())
+        with file.open("rb") as stream:
+            for start in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
+                digest.update(os.pread(stream.fileno(), _SAMPLE_BYTES, start))
+    return digest.hexdigest()[:32]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
+from fedpath.appearance import Appearance
 from fedpath.metrics.figures import Estimate, Figures
 from fedpath.metrics.significance import Test
 from fedpath.plan.recipe import MetricName
@@ -67,6 +68,7 @@ class SiteEvidence(Record):
     set_aside: int = 0
     held_back: int = 0
     arithmetic: str | None = None
+    appearance: Appearance | None = None
     subgroups: dict[str, SubgroupEvidence] = Field(default_factory=dict)
 
 

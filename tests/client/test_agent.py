@@ -11,7 +11,7 @@ from fedpath.messages.tasks import Survey
 from fedpath.metrics.figures import Undefined
 from fedpath.models.parts import join_weights, split_weights
 from fedpath.plan.training import CohortChoice
-from fedpath_client.mining import HardNegatives
+from fedpath_client.hard_negatives import HardNegatives
 from helpers import PATCHES, random_model
 from hospital import COMPARE, SCORE, TRAIN, VALIDATE, Hospital, refused
 

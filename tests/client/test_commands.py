@@ -55,7 +55,7 @@ def table(folder):
 def test_predict_writes_files_that_score_as_evaluate_does(work):
     run("client", "predict", "model", "slides", "--out", "out", cwd=work)
     clear, marked = table(work / "out").values()
-    assert (clear["call"], marked["call"], marked["detections"]) == ("negative", "positive", "1")
+    assert (clear["call"], marked["call"], marked["detections"]) == ("negative", "micro", "1")
     assert float(marked["score"]) > 0.9 and float(clear["score"]) == 0
     outline = read_tumour(work / "out/marked.detections.xml")
     assert outline.bounds == pytest.approx(LESION, abs=16)
@@ -156,8 +156,8 @@ def test_a_damaged_slide_may_be_positive_but_is_never_negative(work):
     rows = {row["files"]: row for row in table(work / "out").values()}
     assert {name: (row["status"], row["call"]) for name, row in rows.items()} == {
         "clear": ("partial", ""),
-        "marked": ("partial", "positive"),
-        "flat": ("ok", "positive"),
+        "marked": ("partial", "micro"),
+        "flat": ("ok", "micro"),
         "scan": ("ok", "negative"),
     }
     assert not (work / "out/clear.csv").exists()
@@ -171,7 +171,7 @@ def test_mpp_on_the_command_line_never_overrides_a_files_own(work):
     Image.fromarray(texture(900, 900)).save(work / "slides/flat.png")
     run("client", "predict", "model", "slides", "--mpp", 0.5, "--out", "out", cwd=work)
     rows = {row["files"]: (row["mpp"], row["call"]) for row in table(work / "out").values()}
-    assert (rows["flat"], rows["marked"]) == (("0.5", "negative"), ("2.0", "positive"))
+    assert (rows["flat"], rows["marked"]) == (("0.5", "negative"), ("2.0", "micro"))
 
 
 def test_score_takes_neither_a_namesakes_detections_nor_stale_ones(work):

@@ -1,5 +1,7 @@
 """One step of training: class weights, FedProx, batch statistics, optimisers and memory."""
 
+import albumentations
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,7 @@ from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
 from fedpath.models.building import parse_weights
 from fedpath.plan.training import Augmentation, Training
-from fedpath_client.training.augmentation import augmenter, restained
+from fedpath_client.training.augmentation import augmenter, hue_turned, restained
 from fedpath_client.training.learner import Learner
 from fedpath_client.training.trainer import learning_rate
 from helpers import CPU, PATCHES, random_model, scorer_of, texture, work_of
@@ -154,3 +156,30 @@ def test_each_augmentation_acts_alone_and_repeats_with_its_seed(name):
     chosen = off.replace(**{name: 2 if name == "blur_sigma_px" else 0.2})
     assert (views(off) == tile).all() and (views(chosen) != tile).any()
     assert (views(chosen) == views(chosen)).all()
+
+
+def test_turns_are_albumentations_own():
+    tile, off = texture(40, 40), Augmentation(**dict.fromkeys(Augmentation.model_fields, 0))
+    ours, theirs = augmenter(off.replace(flips=True)), albumentations.Compose([albumentations.D4()])
+    for augment in (ours, theirs):
+        augment.set_random_seed(0)
+    assert all(
+        np.array_equal(ours(image=tile)["image"], theirs(image=tile)["image"]) for _ in range(60)
+    )
+
+
+def test_hue_turns_as_in_hsv_and_noise_has_its_strength():
+    tile = texture(64, 64)
+    hues = [
+        cv2.cvtColor(t, cv2.COLOR_RGB2HSV_FULL)[..., 0].mean() / 256
+        for t in (tile, hue_turned(tile, -0.1))
+    ]
+    assert hues[1] - hues[0] == pytest.approx(-0.1, abs=0.01)
+    augment = augmenter(
+        Augmentation(**dict.fromkeys(Augmentation.model_fields, 0) | {"noise": 0.1})
+    )
+    augment.set_random_seed(0)
+    grey = np.full((64, 64, 3), 128, np.uint8)
+    noisy = np.array([augment(image=grey)["image"] for _ in range(200)])
+    assert noisy.std(axis=(1, 2, 3)).max() == pytest.approx(25.5, rel=0.05)
+    assert noisy.mean() == pytest.approx(128, abs=0.1)

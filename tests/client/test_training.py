@@ -17,7 +17,8 @@ from fedpath.outlines.asap import asap_xml
 from fedpath.plan.training import Mining, Training
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.manifest import read_manifest
-from fedpath_client.mining import HardNegatives, mine, mining_model
+from fedpath_client.hard_negatives import HardNegatives
+from fedpath_client.mining import mine, mining_model
 from fedpath_client.modalities.patches import Patches
 from fedpath_client.modalities.slides import MAX_OPEN_SLIDES, Slides
 from fedpath_client.training.batches import Batches

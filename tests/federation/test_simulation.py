@@ -46,7 +46,9 @@ def test_the_demo_earns_a_promotion_and_finds_the_metastasis_on_loopback(tmp_pat
         site = json.loads((out / "result.json").read_text())["sites"][name]
         assert site["candidate"]["froc"]["value"] > 0.8 > site["incumbent"]["froc"]["value"]
     with (out / "predictions/predictions.csv").open() as file:
-        assert [row["call"] for row in csv.DictReader(file)] == ["negative", "positive"]
+        rows = list(csv.DictReader(file))
+    assert [row["call"] in ("micro", "macro") for row in rows] == [False, True]
+    assert [row["outside_scope"] for row in rows] == ["", ""]
 
 
 def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_path):

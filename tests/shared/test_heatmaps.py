@@ -7,8 +7,9 @@ from fedpath.imaging.pixels import equalised
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import find_tissue
 from fedpath.imaging.view import SlideView
+from fedpath.inference.cells import Heatmap
 from fedpath.inference.detections import find_detections
-from fedpath.inference.heatmap import Heatmap, make_heatmap
+from fedpath.inference.heatmap import make_heatmap
 from fedpath.logits import probability
 from fedpath.metrics.statistics import Froc
 from fedpath.plan.recipe import Clahe, Thresholds
@@ -128,20 +129,20 @@ def test_a_faint_region_scores_a_slide_but_is_no_call_and_is_not_mined(tmp_path)
     assert not next(Slides(SLIDES).examine([case], miner, SetAside())).false_regions
 
 
-@pytest.mark.parametrize(("operating", "call"), [(0.5, "positive"), (0.9999, "negative")])
+@pytest.mark.parametrize(("operating", "call"), [(0.5, "micro"), (0.9999, "negative")])
 def test_the_operating_threshold_makes_the_call_and_moves_no_score(tmp_path, operating, call):
     pixels = texture(384, 384)
     pixels[96:288, 96:288] = YELLOW
     write_pyramid(tmp_path / "s.tif", pixels, 2.0)
     case, model, scores = Case(tmp_path / "s.tif", "p", "negative"), yellow_detector(), []
-    usual = Thresholds(probability=0.999 if call == "positive" else 0.5, faint_probability=0.3)
+    usual = Thresholds(probability=0.999 if call == "micro" else 0.5, faint_probability=0.3)
     for thresholds in (usual, usual.replace(operating_probability=operating)):
         model = Model(model.spec.replace(thresholds=thresholds), model.weights)
         (finding,) = Slides(SLIDES).examine([case], scorer_of(model), SetAside())
         scores.append(finding.outcome.score)
     (said,) = predict([case], scorer_of(model), ResultFolder(tmp_path / "out", card_of(model)))
     assert scores[0] == scores[1] and said.call == call
-    assert finding.outcome.called == finding.outcome.false_calls == (call == "positive")
+    assert finding.outcome.called == finding.outcome.false_calls == (call == "micro")
 
 
 def test_with_eight_views_a_tile_scores_the_same_however_it_is_turned():

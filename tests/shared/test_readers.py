@@ -123,7 +123,7 @@ def test_the_level_that_serves_a_resolution(tmp_path, options, wanted, level):
 
 
 def test_openslide_is_reopened_after_a_corrupt_tile(tmp_path):
-    tifffile.imwrite(tmp_path / "s.svs", PIXELS, compression="jpeg", **APERIO)
+    tifffile.imwrite(tmp_path / "s.svs", PIXELS, compression="zlib", **APERIO)
     corrupt_tile(tmp_path / "s.svs")
     slide = Slide(tmp_path / "s.svs")
     with pytest.raises(ImageError, match="damaged"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fedpath.appearance import Appearance
 from fedpath.bundle import Model, sha256
 from fedpath.imaging.cache import TileCache
 from fedpath.inference.features import FeatureCache
@@ -24,6 +25,8 @@ from fedpath_client.cohort.selection import validation_cases
 from fedpath_client.evaluation.models import outcomes_on_same_cases
 from fedpath_client.evaluation.outcomes import case_outcome
 from fedpath_client.local_round import LocalTraining
+from fedpath_client.review.corrections import Standing, marks_on, patients_by_judgement
+from fedpath_client.review.marks import Marks
 from fedpath_client.site import Site
 from fedpath_client.training.checkpoint import Checkpoint
 
@@ -41,7 +44,7 @@ class Duties:
         self._outbox = Outbox(site.folder / "work")
         self._training = LocalTraining(
             site=site.name,
-            mined_folder=site.folder / "mined",
+            mined_folder=site.mined_folder,
             hardware=self.hardware,
             workers=site.settings.workers(on_gpu=self.hardware.device.type == "cuda"),
             min_patients=site.settings.min_patients,
@@ -54,8 +57,10 @@ class Duties:
         work, site = job.work, self._site
         if isinstance(work, Survey):
             return survey(site, work, self.hardware), b""
+        marks: Standing = {}
         if isinstance(work, Train):
             cases = site.training_cases(work.cohort, work.seed)
+            marks = marks_on(cases, Marks(site.folder))
         elif isinstance(work, Validate):
             cases = validation_cases(site.cases(), work.cohort)
         elif isinstance(work, Score) and self._settings.role == "train":
@@ -63,13 +68,14 @@ class Duties:
         else:
             return self._look(work.evaluation, models), b""
 
-        key = sha256(f"{job.digest()} {self._circumstances(cases)}".encode())
+        marked = [mark.id for own in marks.values() for mark in own]
+        key = sha256(f"{job.digest()} {self._circumstances(cases)} {marked}".encode())
         if done := self._outbox.recall(work.kind, key):
             return done
         seconds = 60 * self._settings.checkpoint_minutes
         checkpoint = Checkpoint(site.folder / "work/checkpoint.safetensors", key, seconds)
         if isinstance(work, Train):
-            done = self._train(work, models[0], cases, checkpoint)
+            done = self._train(work, models[0], cases, marks, checkpoint)
         elif isinstance(work, Validate):
             done = self._validate(work, models, cases), b""
         else:
@@ -86,16 +92,27 @@ class Duties:
         return sha256(repr((rows, policy)).encode())
 
     def _train(
-        self, work: Train, model: Model, cases: Sequence[Case], checkpoint: Checkpoint
+        self,
+        work: Train,
+        model: Model,
+        cases: Sequence[Case],
+        marks: Standing,
+        checkpoint: Checkpoint,
     ) -> tuple[Update, bytes]:
         self._require_patients(cases)
-        outcome = self._training.run_round(work, model, cases, checkpoint)
+        self._site.note_training(cases)
+        outcome = self._training.run_round(work, model, cases, checkpoint, marks)
         self._require_patients(outcome.used)
         update, patients = outcome.update, {case.patient for case in outcome.minable}
         minimum = self._settings.min_patients
         if patients and not may_disclose(self._disclosures, "mined regions", patients, minimum):
             update = update.replace(mined_regions=None)
-        return update, outcome.weights
+        reviewed = {
+            judgement: len(whose)
+            for judgement, whose in patients_by_judgement(marks).items()
+            if may_disclose(self._disclosures, f"marked {judgement}", whose, minimum)
+        }
+        return update.replace(reviewed=reviewed), outcome.weights
 
     def _validate(
         self, work: Validate, models: Sequence[Model], cases: Sequence[Case]
@@ -142,12 +159,15 @@ class Duties:
         held_back = [c for c in cases if c.patient not in counted and c.path not in set_aside]
         for case in held_back:
             log.info("Held back until more patients have changed: row %s, %s", case.row, case.path)
+        slides = [(o.patient, o.appearance) for o in outcomes[0] if o.appearance]
+        minimum = self._settings.min_patients
         answer = Assessment(
             comparison=comparison,
             set_aside=len(set_aside),
             held_back=len(held_back),
             subgroups=subgroups,
             arithmetic=self.hardware.arithmetic,
+            appearance=Appearance.of(slides, minimum) if comparison.figures[0].cases else None,
         )
         return answer, outcomes[0]
 

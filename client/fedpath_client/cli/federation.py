@@ -64,7 +64,7 @@ def start(folder: SiteDir = HERE) -> None:
     with exclusive(site.agent_lock, f"`client start` already runs in {site.folder}.", 1):
         log.info("Starting.")
         note_activity(site.folder, "starting")
-        remove_drafts(site.folder / "work", site.folder / "mined")
+        remove_drafts(site.folder / "work", site.mined_folder)
         from fedpath_client.agent.answering import Answerer
         from fedpath_client.agent.flower import serve
         from fedpath_client.agent.link import Link

@@ -1,8 +1,10 @@
 """The command that uses a model, offline."""
 
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,6 +21,10 @@ from fedpath_client.cli.options import (
     Mpp,
 )
 
+if TYPE_CHECKING:
+    from fedpath_client.prediction.patients import PatientStage
+    from fedpath_client.prediction.row import Prediction
+
 _ROWS_PRINTED = 20
 
 
@@ -26,41 +32,71 @@ def predict(
     model: Bundle,
     inputs: Annotated[list[Path], typer.Argument(help="Slides, patches, folders or manifests.")],
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    triage: Annotated[
+        Path | None, typer.Option(help="The folder that `client triage` wrote, to sort slides by.")
+    ] = None,
     mpp: Mpp = None,
     full_precision: FullPrecision = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Call each input, and write a heatmap, an overlay and detections for each slide."""
+    """Call each input and stage each patient, with a heatmap and lesions for each slide."""
     from fedpath.bundle import read_bundle
     from fedpath_client.prediction.inputs import cases_of
     from fedpath_client.prediction.results import TABLE_FILE, ResultFolder
+    from fedpath_client.triage.sorting import adopt_triage, read_triage
 
     card, loaded = read_bundle(model)
     cases = cases_of(inputs, mpp)
+    given = read_triage(triage, card) if triage else None
     results = ResultFolder(out, card)
-    if card.gate is None or card.gate.verdict != "pass":
+    sorter = adopt_triage(results, given)
+    if not card.has_passed:
         log.warning("This model has not passed the gate at held-out hospitals.")
+    if not card.seen and card.spec.recipe.modality == "slide":
+        log.warning("This bundle does not say what stains the model has met, so none is flagged.")
 
     from fedpath.inference.hardware import Hardware
     from fedpath.inference.scorer import Scorer
     from fedpath_client.prediction.predicting import predict as predict_cases
 
     scorer = Scorer.load(loaded, Hardware.choose(mixed_precision=not full_precision))
-    predictions = predict_cases(cases, scorer, results)
+    predictions = predict_cases(cases, scorer, results, sorter)
+    patients = {case.patient for case in cases}
+    stages = [stage for stage in results.stages() if stage.patient in patients]
     if as_json:
-        print_json({"predictions": [prediction.model_dump() for prediction in predictions]})
+        rows, staged = [row.model_dump() for row in predictions], [s.model_dump() for s in stages]
+        print_json({"predictions": rows, "patients": staged})
     else:
+        _print(predictions, stages)
+        print(f"Results: {out / TABLE_FILE}")
+        if any(prediction.files for prediction in predictions):
+            print(f"To look at them: client review {shlex.quote(str(out))}")
+    if any(prediction.status != "ok" for prediction in predictions):
+        raise typer.Exit(EXIT_SET_ASIDE)
+
+
+def _print(predictions: "Sequence[Prediction]", stages: "Sequence[PatientStage]") -> None:
+    def notes(row: "Prediction") -> list[str]:
+        partial = "only partly analysed" if row.status == "partial" else None
+        return list(filter(None, [row.triage, partial, row.outside_scope and "outside the scope"]))
+
+    if len(predictions) <= _ROWS_PRINTED:
         rows = [
             (
                 p.path.removeprefix(f"{Path.cwd()}/"),
                 p.call or p.status,
                 "" if p.score is None else f"{p.score:.3f}",
+                f"{p.largest_mm:.2f}" if p.largest_mm else "",
+                ", ".join(notes(p)),
             )
             for p in predictions
         ]
-        if len(rows) <= _ROWS_PRINTED:
-            print_table(("case", "call", "score"), rows)
-        calls = ", ".join(f"{n} {call}" for call, n in Counter(row[1] for row in rows).items())
-        print(f"{calls}. Results: {out / TABLE_FILE}")
-    if any(prediction.status != "ok" for prediction in predictions):
-        raise typer.Exit(EXIT_SET_ASIDE)
+        print_table(("case", "call", "score", "largest, mm", ""), rows)
+    tallies: dict[str, Counter[str]] = {
+        "Calls": Counter(p.call or "not called" for p in predictions),
+        "Of these": Counter(note for p in predictions for note in notes(p)),
+        "Patients": Counter(map(str, stages)),
+    }
+    for title, counts in tallies.items():
+        if counts:
+            print(f"{title}: {', '.join(f'{n} {word}' for word, n in sorted(counts.items()))}.")

@@ -10,7 +10,7 @@ from shapely.geometry.base import BaseGeometry
 
 from fedpath.codes import Code
 from fedpath.errors import CaseError, OutlineError
-from fedpath.files import fingerprint
+from fedpath.files import content_id, fingerprint
 from fedpath.imaging.archive import split_entry
 from fedpath.imaging.readers.interface import Header
 from fedpath.outlines.groups import Groups
@@ -38,6 +38,8 @@ class Case:
     """The row's other columns."""
     size: Literal["micro", "macro"] | None = field(default=None, compare=False)
     """Where the label says which."""
+    doubted: BaseGeometry | None = field(default=None, compare=False)
+    """What a pathologist has marked as tumour or vetoed. It is never sampled as normal."""
 
     @property
     def positive(self) -> bool:
@@ -57,6 +59,11 @@ class Case:
         groups = self.groups.digest() if self.annotation else ""
         row = f"{self.path.name}|{self.label}|{self.complete}|{self.mpp}|{groups}"
         return "|".join([row, *map(fingerprint, self.files)])
+
+    def content(self) -> str:
+        """By which marks find their image, even after it has moved."""
+        file, index = split_entry(self.path)
+        return content_id(file) + ("" if index is None else f"#{index}")
 
     def read_tumour(self, slide: Header | None = None) -> BaseGeometry:
         if self.annotation is None:

@@ -24,7 +24,9 @@ OWN_OUTPUTS = (
     ".detections.xml",
     ".detections.geojson",
     ".check.png",
+    ".record.json",
     "predictions.json",
+    "triage.json",
 )
 
 

@@ -9,11 +9,11 @@ from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Integers
 from fedpath.imaging.geometry import longest_span, polygons
-from fedpath.inference.detections import Detection
-from fedpath.inference.heatmap import Heatmap
+from fedpath.inference.cells import Heatmap
+from fedpath.inference.detections import Detection, find_specks
 from fedpath.logits import logit_of
 from fedpath.metrics.outcome import Outcome, Size
-from fedpath.metrics.staging import MACRO_OVER_UM, size_of
+from fedpath.metrics.staging import MACRO_OVER_UM, call_of
 from fedpath.metrics.tiles import count_tiles
 from fedpath.plan.recipe import Thresholds
 from fedpath_client.cohort.case import Case
@@ -31,16 +31,18 @@ def heatmap_outcome(
 ) -> Outcome:
     table = np.array([(d.logit, d.x, d.y) for d in detections]).reshape(-1, 3)
     called_from = logit_of(thresholds.calling_probability)
-    true = _true_size(case, tumour, heatmap.mpp)
-    called = size_of(max((d.diameter_um for d in detections if not d.faint), default=0))
+    true = true_size(case, tumour, heatmap.mpp)
+    spans_um = (detection.diameter_um for detection in detections if not detection.faint)
+    called = call_of(spans_um, bool(find_specks(heatmap, thresholds)))
     return replace(
         slide_outcome(case, tumour, heatmap.mpp, table, called_from),
         tile_counts=_tile_counts(heatmap, tumour) if case.fully_outlined else None,
         sizes=(true, called) if true else None,
+        appearance=heatmap.appearance,
     )
 
 
-def _true_size(case: Case, tumour: BaseGeometry, mpp: float) -> Size | None:
+def true_size(case: Case, tumour: BaseGeometry, mpp: float) -> Size | None:
     """The manifest's word, else the outlines'. A positive slide is at least a micrometastasis."""
     if case.label != "positive":
         return case.label

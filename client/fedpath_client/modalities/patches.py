@@ -24,7 +24,7 @@ class Patches:
     recipe: Recipe
 
     def offers(self, case: Case, tumour: bool) -> bool:
-        return case.positive == tumour
+        return case.positive == tumour and (tumour or not case.doubted)
 
     def locate(
         self, case: Case, normal: int, tumour: int, rng: np.random.Generator

@@ -18,8 +18,9 @@ from fedpath.imaging.geometry import points_within, rasterise
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import Tissue, find_tissue
 from fedpath.imaging.view import SlideView
+from fedpath.inference.cells import Heatmap
 from fedpath.inference.detections import find_detections
-from fedpath.inference.heatmap import Heatmap, make_heatmap
+from fedpath.inference.heatmap import make_heatmap
 from fedpath.inference.heatmap_cache import HeatmapCache
 from fedpath.inference.scorer import Scorer
 from fedpath.inference.screen import Screen
@@ -66,7 +67,8 @@ class Slides:
             tissue = find_tissue(slide, self.cache)
             if tissue.gaps:
                 raise tissue.gaps[0]
-            points = [_unmarked_points(tissue, outlined, normal, rng)]
+            avoided = outlined.union(case.doubted) if case.doubted else outlined
+            points = [_unmarked_points(tissue, avoided, normal, rng)]
             if outlined.is_empty:
                 points.append(_unmarked_points(tissue, outlined, tumour, rng))
             else:

@@ -1,6 +1,7 @@
 """From the paths on a command line to cases."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fedpath.errors import ManifestError
@@ -8,7 +9,7 @@ from fedpath.imaging import archive
 from fedpath.imaging.readers.scanner import dicom_series
 from fedpath.imaging.slide import where_unstated
 from fedpath_client.cohort.case import Case
-from fedpath_client.cohort.manifest import read_manifest
+from fedpath_client.cohort.manifest import parse_manifest
 from fedpath_client.cohort.scanning import scan
 
 _LISTS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", *archive.SUFFIXES)
@@ -19,7 +20,7 @@ def cases_of(inputs: Sequence[Path], mpp: float | None) -> list[Case]:
     cases: dict[Path, Case] = {}
     for source in inputs:
         if source.suffix.lower() in _LISTS:
-            cases.update({case.path: case for case in read_manifest(source, labelled=False)})
+            cases.update({case.path: case for case in _listed(source)})
             continue
         files = scan(source).images if source.is_dir() else [source]
         if not files:
@@ -34,5 +35,12 @@ def cases_of(inputs: Sequence[Path], mpp: float | None) -> list[Case]:
             files = [source.resolve()]
         for file in files:
             path = file.parent.resolve() / file.name
-            cases.setdefault(path, Case(path, patient=str(path), mpp=where_unstated(path, mpp)))
+            cases.setdefault(path, Case(path, patient="", mpp=where_unstated(path, mpp)))
     return list(cases.values())
+
+
+def _listed(source: Path) -> list[Case]:
+    """Only a patient whom the manifest names is staged."""
+    manifest = parse_manifest(source, labelled=False)
+    patients = {number: row.get("patient", "") for number, row in manifest.table}
+    return [replace(case, patient=patients[case.row or 0]) for case in manifest.sound_cases()]

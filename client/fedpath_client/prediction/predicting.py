@@ -1,79 +1,137 @@
-"""Predicting each case. The file decides whether it is a slide or a patch."""
+"""Predicting each case that is not yet done. The file decides whether it is a slide or a patch."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 
+from fedpath.appearance import SlideAppearance, outside_scope
+from fedpath.bundle import sha256
 from fedpath.errors import CaseError
+from fedpath.files import fingerprint
 from fedpath.imaging.patch import is_patch
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import find_tissue
-from fedpath.inference.detections import find_detections
+from fedpath.inference.detections import find_detections, find_specks
 from fedpath.inference.heatmap import make_heatmap
 from fedpath.inference.scorer import Scorer
 from fedpath.logits import probability
+from fedpath.metrics.staging import NODE_COLUMN, call_of
 from fedpath.terminal import log, progress
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.modalities.patches import Patches
-from fedpath_client.prediction.results import Prediction, ResultFolder
+from fedpath_client.prediction.results import ResultFolder, Source
+from fedpath_client.prediction.row import Prediction
 from fedpath_client.prediction.slide_files import OVERLAY_SIDE_PX, write_slide_files
+from fedpath_client.prediction.slide_record import SlideRecord, ranked_lesions
+from fedpath_client.triage.features import heatmap_features
+from fedpath_client.triage.sorting import Triage, sorted_by
+
+_WORK_PER_SAVE = 20
+"""The tables are saved when this many times as long has passed as the last saving took."""
+_NOT_REACHED = "The run ended before this case. Repeat the command."
 
 
-def predict(cases: Sequence[Case], scorer: Scorer, results: ResultFolder) -> list[Prediction]:
-    set_aside = SetAside()
-    done: dict[Case, Prediction] = {}
-    patches = []
+def predict(
+    cases: Sequence[Case], scorer: Scorer, results: ResultFolder, triage: Triage | None = None
+) -> list[Prediction]:
+    revisions = {case: _revision(case, scorer) for case in cases}
+
+    def add(case: Case, prediction: Prediction, content: str | None = None) -> None:
+        whose = {"patient": case.patient or None, "node": case.subgroups.get(NODE_COLUMN) or None}
+        sorted_row = sorted_by(triage, prediction.replace(**whose), results.record_of)
+        is_new = prediction is not results.predictions.get(prediction.path)
+        results.add(
+            sorted_row, Source(revision=revisions[case], content=content) if is_new else None
+        )
+
+    waiting = []
+    for case in cases:
+        earlier = results.finished(case.path, revisions[case])
+        waiting += [] if earlier else [case]
+        add(
+            case, earlier or Prediction(path=str(case.path), status="pending", problem=_NOT_REACHED)
+        )
+    if len(waiting) < len(cases):
+        log.info("%d of %d cases were predicted before.", len(cases) - len(waiting), len(cases))
+    try:
+        with progress("Predicting", len(waiting)) as advance:
+            save_at = 0.0
+            for case, prediction in _predictions(waiting, scorer, results):
+                add(case, prediction, case.content() if prediction.files else None)
+                if (now := time.monotonic()) >= save_at:
+                    results.save()
+                    save_at = now + _WORK_PER_SAVE * (time.monotonic() - now)
+                advance(1)
+    finally:  # an interrupted run keeps what it finished
+        results.save()
+    return [results.predictions[str(case.path)] for case in cases]
+
+
+def _revision(case: Case, scorer: Scorer) -> str:
+    parts = fingerprint(case.files[0]), case.mpp, scorer.hardware.arithmetic
+    return sha256(ascii(parts).encode())[:32]
+
+
+def _predictions(
+    cases: Sequence[Case], scorer: Scorer, results: ResultFolder
+) -> Iterator[tuple[Case, Prediction]]:
+    set_aside, recipe, patches = SetAside(), scorer.spec.recipe, []
+
+    def failed(case: Case) -> tuple[Case, Prediction]:
+        return case, Prediction(path=str(case.path), status="failed", problem=set_aside[case.path])
+
     for case in cases:
         try:
-            patches += [case] if is_patch(case.path, scorer.spec.recipe, case.mpp) else []
+            if is_patch(case.path, recipe, case.mpp):
+                patches.append(case)
+            else:
+                yield case, _predict_slide(case, scorer, results)
         except CaseError as error:
             set_aside.add(case, error)
-    try:
-        with progress("Predicting", len(cases)) as advance:
-            for finding in Patches(scorer.spec.recipe).examine(patches, scorer, set_aside):
-                outcome = finding.outcome
-                done[finding.case] = _called(finding.case, outcome.score, outcome.called)
-                advance(1)
-            for case in cases:
-                if case not in done and case.path not in set_aside:
-                    try:
-                        done[case] = _predict_slide(case, scorer, results)
-                    except CaseError as error:
-                        set_aside.add(case, error)
-                    advance(1)
-    finally:  # an interrupted run keeps what it finished
-        for case in cases:
-            if problem := set_aside.get(case.path):
-                done[case] = Prediction(path=str(case.path), status="failed", problem=problem)
-            if case in done:
-                results.add(done[case])
-        results.save()
-    return [done[case] for case in cases]
-
-
-def _called(case: Case, logit: float, positive: bool) -> Prediction:
-    call = "positive" if positive else "negative"
-    return Prediction(path=str(case.path), score=float(probability(logit)), call=call)
+            yield failed(case)
+    for finding in Patches(recipe).examine(patches, scorer, set_aside):
+        case, outcome = finding.case, finding.outcome
+        score, call = (
+            float(probability(outcome.score)),
+            "positive" if outcome.called else "negative",
+        )
+        yield case, Prediction(path=str(case.path), score=score, call=call)
+    yield from (failed(case) for case in patches if case.path in set_aside)
 
 
 def _predict_slide(case: Case, scorer: Scorer, results: ResultFolder) -> Prediction:
     with Slide(case.path, case.mpp) as slide:
         tissue = find_tissue(slide, picture_px=OVERLAY_SIDE_PX[0])
         heatmap = make_heatmap(slide, tissue, scorer)
-    regions = find_detections(heatmap, scorer.spec.thresholds)
-    detections = [region for region in regions if not region.faint]
+    spec = scorer.spec
+    regions, specks = (find(heatmap, spec.thresholds) for find in (find_detections, find_specks))
+    record = SlideRecord(
+        path=str(case.path),
+        cell_px=heatmap.cell_px,
+        lesions=ranked_lesions(regions, specks),
+        features=heatmap_features(heatmap),
+    )
     stem = results.stem_for(case.path)
-    write_slide_files(results.folder / stem, slide, tissue, heatmap, regions)
-    peak = max((region.logit for region in regions), default=float("-inf"))
-    largest_um = max((detection.diameter_um for detection in detections), default=0)
+    write_slide_files(results.folder / stem, slide, tissue, heatmap, regions, record)
+    spans_um = [region.diameter_um for region in regions if not region.faint]
+    largest_um = max(spans_um or [speck.diameter_um for speck in specks], default=0)
     unanalysed = int(heatmap.unanalysed.sum())
-    prediction = _called(case, peak, bool(detections)).replace(
-        detections=len(detections),
-        largest_mm=round(largest_um / 1000, 2),
+    appearance = SlideAppearance(slide.mpp, tissue.stain)
+    if unlike := "; ".join(outside_scope(appearance, results.card.seen, spec.recipe.mpp)):
+        log.warning("%s is outside the model's scope, in %s.", case.path, unlike)
+    prediction = Prediction(
+        path=str(case.path),
+        score=float(probability(max((region.logit for region in regions), default=float("-inf")))),
+        call=call_of(spans_um, bool(specks)),
+        detections=len(spans_um),
+        largest_mm=round(largest_um / 1000, 3),
         unanalysed_share=round(unanalysed / (unanalysed + heatmap.tiles), 4),
+        unanalysed_mm2=round(unanalysed * heatmap.cell_mm**2, 2),
         mpp=slide.mpp,
         files=stem,
+        outside_scope=unlike or None,
     )
     if heatmap.doubt is None:
         return prediction
     log.warning("Only partly analysed: %s", heatmap.doubt)
-    uncalled = {} if detections else {"score": None, "call": None}
+    uncalled = {} if prediction.is_positive else {"score": None, "call": None}
     return prediction.replace(status="partial", problem=str(heatmap.doubt), **uncalled)

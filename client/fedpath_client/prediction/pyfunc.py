@@ -10,7 +10,10 @@ from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
 from fedpath_client.prediction.inputs import cases_of
 from fedpath_client.prediction.predicting import predict
-from fedpath_client.prediction.results import Prediction, ResultFolder
+from fedpath_client.prediction.results import ResultFolder
+from fedpath_client.prediction.row import Prediction
+
+_OF_A_FOLDER = ("files", "triage", "triage_reason")
 
 
 class Predictor:
@@ -24,7 +27,7 @@ class Predictor:
         cases = cases_of([Path(path) for path in paths], params["mpp"] or None)
         with tempfile.TemporaryDirectory() as folder:
             predictions = predict(cases, self._scorer, ResultFolder(Path(folder), self._card))
-        columns = [name for name in Prediction.model_fields if name != "files"]
+        columns = [name for name in Prediction.model_fields if name not in _OF_A_FOLDER]
         return pd.DataFrame(map(dict, predictions), columns=columns)
 
 

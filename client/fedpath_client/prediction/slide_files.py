@@ -15,12 +15,13 @@ from fedpath.imaging.geometry import polygons
 from fedpath.imaging.pixels import resized
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import Tissue
+from fedpath.inference.cells import Heatmap
 from fedpath.inference.detections import Detection
-from fedpath.inference.heatmap import Heatmap
 from fedpath.logits import probability
 from fedpath.outlines.asap import asap_xml
 from fedpath.outlines.qupath import qupath_geojson
-from fedpath_client.prediction.results import SUFFIXES
+from fedpath_client.cohort.table import write_table
+from fedpath_client.prediction.slide_record import RECORD_SUFFIX, Lesion, SlideRecord
 
 OVERLAY_SIDE_PX = (1024, 2048)
 _HEAT_RGB = (255, 200, 0)
@@ -28,9 +29,24 @@ _OUTLINE_RGB = (0, 110, 40)
 
 
 def write_slide_files(
-    stem: Path, slide: Slide, tissue: Tissue, heatmap: Heatmap, regions: Sequence[Detection]
+    stem: Path,
+    slide: Slide,
+    tissue: Tissue,
+    heatmap: Heatmap,
+    regions: Sequence[Detection],
+    record: SlideRecord,
 ) -> None:
-    """Only the table has the faint regions, which are for scoring and not for viewing."""
+    """Only the tables have the faint regions. The record comes first, and so claims the stem."""
+    record.save(stem.with_name(stem.name + RECORD_SUFFIX))
+    columns = [name for name in Lesion.model_fields if name != "outline"]
+    write_table(
+        stem.with_name(f"{stem.name}.lesions.csv"),
+        ["rank", *columns],
+        (
+            [rank, *(getattr(lesion, name) for name in columns)]
+            for rank, lesion in enumerate(record.lesions, start=1)
+        ),
+    )
     chances = [float(probability(region.logit)) for region in regions]
     rows = [f"{p!r},{d.x:.0f},{d.y:.0f}\n" for p, d in zip(chances, regions, strict=True)]
     detections = [region for region in regions if not region.faint]
@@ -38,14 +54,14 @@ def write_slide_files(
         (f"Detection {rank}: {chance:.3f}, {found.diameter_um / 1000:.2f} mm", found.outline)
         for rank, (chance, found) in enumerate(zip(chances, detections, strict=False), start=1)
     ]
-    contents = (
-        "".join(["probability,x,y\n", *rows]).encode(),
-        asap_xml(areas),
-        qupath_geojson(areas, slide.header.bounds_origin),
-        _heatmap_tiff(heatmap),
-        _png(overlay(tissue, heatmap, detections)),
-    )
-    for suffix, content in zip(SUFFIXES, contents, strict=True):
+    contents = {
+        ".csv": "".join(["probability,x,y\n", *rows]).encode(),
+        ".detections.xml": asap_xml(areas),
+        ".detections.geojson": qupath_geojson(areas, slide.header.bounds_origin),
+        ".heatmap.tif": _heatmap_tiff(heatmap),
+        ".overlay.png": _png(overlay(tissue, heatmap, detections)),
+    }
+    for suffix, content in contents.items():
         write_atomic(stem.with_name(stem.name + suffix), content)
     if heatmap.doubt and not detections:  # `client score` would read an empty list as negative
         stem.with_name(f"{stem.name}.csv").unlink()
@@ -78,19 +94,20 @@ def overlay(tissue: Tissue, heatmap: Heatmap, detections: Sequence[Detection]) -
 
 
 def _heatmap_tiff(heatmap: Heatmap) -> bytes:
-    """Probabilities, and NaN where nothing was scored."""
+    """Probabilities, and NaN where nothing was scored. A second image marks unanalysed tissue."""
     values = probability(heatmap.logits).astype(np.float32)
     values[np.isinf(heatmap.logits)] = np.nan
     file = io.BytesIO()
-    tifffile.imwrite(
-        file,
-        values,
-        photometric="minisblack",
-        compression="zlib",
-        resolution=(1e4 / (heatmap.cell_px * heatmap.mpp),) * 2,
-        resolutionunit="CENTIMETER",
-        metadata={"cell_px": heatmap.cell_px},
-    )
+    with tifffile.TiffWriter(file) as tiff:
+        for image in (values, heatmap.unanalysed.view(np.uint8)):
+            tiff.write(
+                image,
+                photometric="minisblack",
+                compression="zlib",
+                resolution=(1e4 / (heatmap.cell_px * heatmap.mpp),) * 2,
+                resolutionunit="CENTIMETER",
+                metadata={"cell_px": heatmap.cell_px},
+            )
     return file.getvalue()
 
 

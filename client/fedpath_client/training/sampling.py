@@ -71,14 +71,19 @@ def with_mined(
     training: Training,
     share: float,
     rng: np.random.Generator,
+    marked: Sequence[tuple[Case, BaseGeometry]] = (),
 ) -> list[Sample]:
-    """Mined samples take the places of normal ones, so every other sample stays as it was."""
+    """Mined samples take the places of normal ones, so every other sample stays as it was.
+
+    Regions that a pathologist has `marked` as benign are served first.
+    """
     normal = [index for index, sample in enumerate(samples) if not sample.tumour]
     views = min(max(round(training.tiles_per_case), 2), MAX_SAMPLES_PER_REGION)
-    total = min(int(len(normal) * share), views * len(regions))
     mined: list[Sample] = []
-    for (case, region), count in zip(regions, _spread(total, len(regions), rng), strict=True):
-        mined += _samples(case, points_within(region, count, rng), tumour=False)
+    for some in (marked, regions):
+        total = min(int(len(normal) * share) - len(mined), views * len(some))
+        for (case, region), count in zip(some, _spread(total, len(some), rng), strict=True):
+            mined += _samples(case, points_within(region, count, rng), tumour=False)
     replaced = dict(zip(rng.permutation(normal).tolist(), mined, strict=False))
     return [replaced.get(index, sample) for index, sample in enumerate(samples)]
 

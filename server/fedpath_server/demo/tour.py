@@ -34,12 +34,15 @@ def run_demo(out: Path) -> Verdict:
     # `make demo` runs this from a virtual environment that is not on the user's PATH.
     program = "server" if shutil.which("server") else sys.argv[0]
     restart = shlex.join([program, "start", "--dir", str(out / "hub")])
+    client = "client" if program == "server" else str(Path(program).with_name("client"))
+    review = shlex.join([client, "review", str(out / "predictions")])
     curves = local.hub.settings.mlflow_uri + Ledger(local.hub).run(card.lineage.run).curves_page
     print(
         "\nWhere to look (these slides are drawn, so the figures say nothing of real tissue):\n"
         f"  the model's report   {out / 'report.html'}\n"
         f"  a metastasis found   {out / 'predictions' / slides[1].stem}.overlay.png\n"
         f"  the calls            {out / 'predictions' / 'predictions.csv'}\n"
+        f"  the slides, to mark  {review}\n"
         f"  the promoted model   {bundle}\n"
         f"  each site's curves   {restart}\n"
         f"                       then open {curves}"

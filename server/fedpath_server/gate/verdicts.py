@@ -60,5 +60,6 @@ def _evidence(answer: Assessment) -> SiteEvidence:
         set_aside=answer.set_aside,
         held_back=answer.held_back,
         arithmetic=answer.arithmetic,
+        appearance=answer.appearance,
         subgroups=subgroups,
     )

@@ -63,6 +63,7 @@ class Round(Record):
         if update := self.updates.get(site):
             parts += [f"loss {update.loss:.3f}"] if update.loss is not None else []
             parts += [f"mined regions {update.mined_regions}"] if update.mined_regions else []
+            parts += [f"marked {kind} {count}" for kind, count in update.reviewed.items()]
         if figures := self.figures.get(site):
             parts.append(figures.summary())
         if (answer := (self.validation or {}).get(site)) and answer.held_back:
@@ -202,10 +203,9 @@ class Ledger:
         """The best round as a bundle."""
         best = run.best_round.number
         model = self.checkpoint(run, best)
+        validation = dict(sorted((run.best_round.validation or {}).items()))
         thresholds, point = choose_threshold(
-            run.best_round.validation or {},
-            model.spec.thresholds,
-            run.plan.evaluation.min_sensitivity,
+            validation, model.spec.thresholds, run.plan.evaluation.min_sensitivity
         )
         model = Model(model.spec.replace(thresholds=thresholds), model.weights)
         trained_at = {site for entry in run.rounds[:best] for site in entry.updates}
@@ -215,6 +215,7 @@ class Ledger:
             spec=model.spec,
             evaluation=run.plan.evaluation,
             operating_point=point,
+            validated_on=[answer.appearance for answer in validation.values() if answer.appearance],
             lineage=Lineage(
                 run=run.number,
                 round=best,

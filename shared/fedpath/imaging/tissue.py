@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from fedpath.appearance import Stain, stain_of
 from fedpath.arrays import Mask, Pixels
 from fedpath.codes import Code
 from fedpath.errors import ImageError
@@ -34,6 +35,7 @@ class Tissue:
     """Pen strokes that cross tissue, which therefore cannot be judged there."""
     scale: float
     """Level-0 pixels per pixel of the masks."""
+    stain: Stain
     gaps: tuple[ImageError, ...] = ()
     """Damage met on the way. The mask takes those areas for tissue, as they may be."""
 
@@ -54,7 +56,7 @@ def find_tissue(
         mask |= rasterise(view.gap_area(), view.scale, mask.shape)
     if not mask.any():
         raise ImageError(f"{slide.path} shows no tissue. Check the scan.", Code.NO_TISSUE)
-    inked = strokes
+    stain, inked = stain_of(overview[mask]), strokes
     if strokes.any():
         width = math.ceil(_WIDEST_STROKE_UM / (view.scale * slide.mpp)) | 1
         bridged = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, np.ones((width, width)))
@@ -66,7 +68,7 @@ def find_tissue(
         overview = pictured.read(0, 0, width, height)
     if pictured.gaps:
         overview[rasterise(pictured.gap_area(), pictured.scale, overview.shape[:2])] = _GAP_GREY
-    return Tissue(overview, mask, inked, view.scale, tuple(view.gaps.values()))
+    return Tissue(overview, mask, inked, view.scale, stain, tuple(view.gaps.values()))
 
 
 def tissue_and_ink(overview: Pixels) -> tuple[Mask, Mask]:

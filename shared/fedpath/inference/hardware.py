@@ -28,6 +28,7 @@ class Hardware:
         chosen = torch.device(device)
         if chosen.type == "cuda":
             _prefer_repeatable_kernels()
+            torch.backends.cudnn.allow_tf32 = mixed_precision  # which keeps only 10 bits
         return cls(chosen, _native_half_type(chosen) if mixed_precision else torch.float32)
 
     def try_out(self) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 import cv2
@@ -16,32 +15,12 @@ from fedpath.imaging.pixels import equalised
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import Tissue
 from fedpath.imaging.view import SlideView
+from fedpath.inference.cells import Heatmap
 from fedpath.inference.lanes import in_lanes
 from fedpath.inference.scorer import Scorer
 from fedpath.inference.screen import screen_for
 from fedpath.plan.recipe import Clahe
 from fedpath.terminal import progress
-
-
-@dataclass(frozen=True)
-class Heatmap:
-    """Cell (row, column) is the square whose corner is (column, row) x `cell_px` at level 0.
-
-    It holds the logit of the tile centred on it, or minus infinity where nothing was scored.
-    """
-
-    logits: Floats
-    cell_px: float
-    mpp: float
-    """Of level 0."""
-    unanalysed: Mask
-    """Cells of tissue that were inked, screened out, or could not be read."""
-    doubt: ImageError | None = None
-    """Why finding nothing here would not make the slide negative."""
-
-    @property
-    def tiles(self) -> int:
-        return int(np.isfinite(self.logits).sum())
 
 
 def make_heatmap(slide: Slide, tissue: Tissue, scorer: Scorer) -> Heatmap:
@@ -84,7 +63,7 @@ def make_heatmap(slide: Slide, tissue: Tissue, scorer: Scorer) -> Heatmap:
             f"{share:.0%} of the tissue in {slide.path} is inked or {why}. Scan it again.",
             Code.POOR_TISSUE,
         )
-    return Heatmap(logits, cell_px, slide.mpp, on_tissue & np.isinf(logits), doubt)
+    return Heatmap(logits, cell_px, slide.mpp, on_tissue & np.isinf(logits), doubt, tissue.stain)
 
 
 def _score_cells(cells: Integers, view: SlideView, scorer: Scorer, clahe: Clahe | None) -> Floats:

@@ -13,11 +13,12 @@ import numpy as np
 from fedpath.bundle import sha256
 from fedpath.files import drafting
 from fedpath.imaging.slide import Slide
-from fedpath.inference.heatmap import Heatmap
+from fedpath.inference.cells import Heatmap
 from fedpath.inference.scorer import Scorer
 
 KEPT_MODELS = 6
 """Twice as many as one gate compares."""
+_KEPT = ("logits", "cell_px", "unanalysed", "stain")
 _READ_LATER = {"thresholds": {"probability", "faint_probability", "operating_probability"}}
 
 
@@ -37,13 +38,12 @@ class HeatmapCache:
             shutil.rmtree(other)
         path = own / _name(slide.fingerprint, slide.mpp)
         with suppress(FileNotFoundError, EOFError, BadZipFile), np.load(path) as kept:
-            return Heatmap(kept["logits"], float(kept["cell_px"]), slide.mpp, kept["unanalysed"])
+            logits, cell_px, unanalysed, stain = (kept[name] for name in _KEPT)
+            return Heatmap(logits, float(cell_px), slide.mpp, unanalysed, None, tuple(stain))
         made = make()
         if not made.doubt:  # a fault in reading may pass
             with drafting(path) as file:
-                np.savez_compressed(
-                    file, logits=made.logits, cell_px=made.cell_px, unanalysed=made.unanalysed
-                )
+                np.savez_compressed(file, **{name: getattr(made, name) for name in _KEPT})
         return made
 
 

@@ -15,7 +15,7 @@ from fedpath.messages.signing import PrivateKey, Signed, parse, public_pem
 from fedpath.plan.schema import ModelName
 from fedpath.records import Record, Sha256
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Raised whenever a message or a call changes, since neither side takes an unknown field."""
 
 ENROL_PATH = "/fedpath/v1/enrol"

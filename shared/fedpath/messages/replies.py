@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt
 
-from fedpath.codes import Code
+from fedpath.appearance import Appearance
+from fedpath.codes import Code, Judgement
 from fedpath.metrics.figures import Comparison, SubgroupFigures, Sweep, Undefined
 from fedpath.records import Record, Sha256
 
@@ -63,6 +64,8 @@ class Update(Record):
     set_aside: NonNegativeInt
     can_mine: bool = True
     """Whether it has enough patients in the subgroup that the plan mines."""
+    reviewed: dict[Judgement, NonNegativeInt] = Field(default_factory=dict)
+    """The pathologists' marks on training cases, in each category that has enough patients."""
 
 
 class Assessment(Record):
@@ -76,6 +79,7 @@ class Assessment(Record):
     sweep: Sweep | None = None
     """Of a validation."""
     arithmetic: Arithmetic | None = None
+    appearance: Appearance | None = None
 
     def of_first(self) -> Self:
         subgroups = {

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from fedpath.appearance import SlideAppearance
 from fedpath.arrays import Integers, Mask
 from fedpath.metrics.lesions import MISSED, Matches
 
@@ -28,6 +29,7 @@ class Outcome:
     name: str = ""
     columns: Mapping[str, str] = field(default_factory=dict)
     """Those of the manifest that make subgroups."""
+    appearance: SlideAppearance | None = None
 
     @property
     def called(self) -> bool:

@@ -1,7 +1,8 @@
 """Sizes of metastases, patients' pN stages by CAMELYON17's rules, and the agreement on them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import get_args
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from fedpath.metrics.outcome import Outcome, Size
 from fedpath.metrics.statistics import ratio
 
 MICRO_OVER_UM, MACRO_OVER_UM = 200, 2000
+NODE_COLUMN = "node"
 
 
 def size_of(diameter_um: float) -> Size:
@@ -20,6 +22,20 @@ def size_of(diameter_um: float) -> Size:
     return "itc" if diameter_um else "negative"
 
 
+def call_of(detections_um: Iterable[float], specks: bool) -> Size:
+    """From the spans of the detections that make a call, and whether there are smaller regions."""
+    size = size_of(max(detections_um, default=0))
+    return "itc" if specks and size == "negative" else size
+
+
+def by_node(slides: Iterable[tuple[str | None, Size]]) -> list[Size]:
+    """Each node's largest metastasis. A slide that names no node is a node of its own."""
+    nodes: dict[str | int, list[Size]] = defaultdict(list)
+    for index, (node, size) in enumerate(slides):
+        nodes[node.casefold() if node else index].append(size)
+    return [max(sizes, key=get_args(Size).index) for sizes in nodes.values()]
+
+
 def stage_of(nodes: Sequence[Size]) -> str:
     if "macro" in nodes:
         return "pN2" if nodes.count("macro") + nodes.count("micro") > 3 else "pN1"
@@ -27,15 +43,16 @@ def stage_of(nodes: Sequence[Size]) -> str:
 
 
 def stages(outcomes: Sequence[Outcome]) -> dict[str, tuple[str, str]]:
-    """Each patient's true and called stage, with each slide taken as one node."""
-    nodes: dict[str, list[tuple[Size, Size]]] = defaultdict(list)
+    """Each patient's true and called stage."""
+    slides: dict[str, list[tuple[str | None, tuple[Size, Size]]]] = defaultdict(list)
     for outcome in outcomes:
         if outcome.sizes:
-            nodes[outcome.patient].append(outcome.sizes)
-    return {
-        patient: (stage_of([true for true, _ in sizes]), stage_of([called for _, called in sizes]))
-        for patient, sizes in nodes.items()
-    }
+            slides[outcome.patient].append((outcome.columns.get(NODE_COLUMN), outcome.sizes))
+
+    def stage(patient: str, side: int) -> str:
+        return stage_of(by_node((node, sizes[side]) for node, sizes in slides[patient]))
+
+    return {patient: (stage(patient, 0), stage(patient, 1)) for patient in slides}
 
 
 def size_table(outcomes: Sequence[Outcome]) -> Table:

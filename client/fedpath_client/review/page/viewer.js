@@ -1,0 +1,153 @@
+// The slide, and over it the heatmap, the outlines and the scale bar, all in level-0 pixels.
+
+import { byId, isBenign, showError } from "./page.js";
+
+const LEAST_FIELD_UM = 400;
+const SCALE_BAR_PX = 160;
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+
+function pathOf(rings) {
+  const path = new Path2D();
+  for (const ring of rings) {
+    ring.forEach(([x, y], index) => (index ? path.lineTo(x, y) : path.moveTo(x, y)));
+    path.closePath();
+  }
+  return path;
+}
+
+export class Viewer {
+  constructor(chooseRegion) {
+    this.slide = this.heat = this.chosen = null;
+    this.deepZoom = OpenSeadragon({
+      element: byId("viewer"),
+      drawer: "canvas",
+      showNavigationControl: false,
+      showNavigator: true,
+      navigatorPosition: "BOTTOM_RIGHT",
+      navigatorSizeRatio: 0.15,
+      animationTime: 0.4,
+      maxZoomPixelRatio: 4,
+      zoomPerScroll: 1.5,
+      gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
+    });
+    const on = (name, handler) => this.deepZoom.addHandler(name, handler);
+    on("update-viewport", () => this.draw());
+    on("tile-load-failed", () => this.slide && showError("Part of this slide could not be shown. Open it again."));
+    // Its own letter keys would flip and turn the slide under the overlay.
+    on("canvas-key", (event) => (event.preventDefaultAction = /^Key/.test(event.originalEvent.code)));
+    on("canvas-click", (event) => {
+      const region = event.quick && this.regionAt(event.position);
+      if (region) chooseRegion(region.key);
+    });
+    byId("opacity").oninput = byId("outlines").onchange = () => this.draw();
+    byId("fit").onclick = () => this.deepZoom.viewport.goHome();
+  }
+
+  close(message) {
+    this.slide = this.heat = this.chosen = null;
+    this.deepZoom.close();
+    byId("empty").textContent = message;
+    this.draw();
+  }
+
+  async open(key, slide) {
+    const { side, steps } = slide.tiles;
+    const opened = new Promise((resolve) => this.deepZoom.addOnceHandler("open", resolve));
+    this.deepZoom.open({
+      ...slide.size,
+      tileSize: side,
+      minLevel: 0,
+      maxLevel: steps,
+      getTileUrl: (level, column, row) => `slides/${key}/tiles/${steps - level}/${column}/${row}`,
+    });
+    await opened;
+    this.show(slide, null);
+    if (slide.cell_px) {
+      const response = await fetch(`slides/${key}/heat`);
+      if (!response.ok) throw new Error(await response.text());
+      this.heat = await createImageBitmap(await response.blob());
+      this.draw();
+    }
+  }
+
+  show(slide, chosen) {
+    if (slide !== this.slide) {
+      this.paths = new Map(slide.regions.map((region) => [region, pathOf(region.rings)]));
+      this.truth = pathOf(slide.truth);
+    }
+    Object.assign(this, { slide, chosen });
+    this.draw();
+  }
+
+  goTo(region) {
+    const points = region.rings.flat();
+    const [[left, right], [top, bottom]] = [0, 1].map((axis) =>
+      [Math.min, Math.max].map((most) => points.reduce((end, point) => most(end, point[axis]), points[0][axis])),
+    );
+    const least = LEAST_FIELD_UM / this.slide.size.mpp;
+    const [width, height] = [right - left, bottom - top].map((side) => Math.max(1.5 * side, least));
+    const { viewport } = this.deepZoom;
+    viewport.fitBounds(viewport.imageToViewportRectangle((left + right - width) / 2, (top + bottom - height) / 2, width, height));
+  }
+
+  // Screen pixels for each of the slide's, and where the slide's corner lies on the screen.
+  placement() {
+    const { viewport } = this.deepZoom;
+    const { x, y } = viewport.pixelFromPoint(new OpenSeadragon.Point(0, 0), true);
+    return { x, y, zoom: viewport.viewportToImageZoom(viewport.getZoom(true)) };
+  }
+
+  regionAt(position) {
+    if (!this.slide) return null;
+    const { x, y, zoom } = this.placement();
+    const pen = byId("overlay").getContext("2d");
+    pen.resetTransform();
+    const holds = (region) => pen.isPointInPath(this.paths.get(region), (position.x - x) / zoom, (position.y - y) / zoom);
+    return this.slide.regions.find(holds);
+  }
+
+  draw() {
+    const canvas = byId("overlay");
+    canvas.width = canvas.clientWidth * devicePixelRatio;
+    canvas.height = canvas.clientHeight * devicePixelRatio;
+    byId("empty").hidden = Boolean(this.slide);
+    byId("scale").hidden = byId("tools").hidden = !this.slide;
+    if (!this.slide) return;
+    const { x, y, zoom } = this.placement();
+    const pen = canvas.getContext("2d");
+    pen.setTransform(new DOMMatrix().scale(devicePixelRatio).translate(x, y).scale(zoom));
+    if (this.heat) {
+      pen.globalAlpha = byId("opacity").valueAsNumber;
+      pen.imageSmoothingEnabled = zoom * this.slide.cell_px < 1;
+      pen.drawImage(this.heat, 0, 0, this.heat.width * this.slide.cell_px, this.heat.height * this.slide.cell_px);
+      pen.globalAlpha = 1;
+    }
+    if (byId("outlines").checked) this.drawOutlines(pen, zoom);
+    this.drawScale(this.slide.size.mpp / zoom);
+  }
+
+  drawOutlines(pen, zoom) {
+    const stroke = (path, kind, width, dashes = []) => {
+      pen.strokeStyle = colour(kind);
+      pen.lineWidth = width / zoom;
+      pen.setLineDash(dashes.map((length) => length / zoom));
+      pen.stroke(path);
+    };
+    stroke(this.truth, "truth", 1.5, [6, 4]);
+    for (const [region, path] of this.paths) {
+      const isChosen = region.key === this.chosen;
+      if (region.kind === "faint" && !region.mark && !isChosen) continue;
+      const kind = region.mark ? (isBenign(region.mark) ? "benign" : "tumour") : "open";
+      stroke(path, kind, isChosen ? 4 : 2);
+    }
+  }
+
+  drawScale(umPerPx) {
+    const most = SCALE_BAR_PX * umPerPx;
+    const power = 10 ** Math.floor(Math.log10(most));
+    const um = [5, 2, 1].map((digit) => digit * power).find((length) => length <= most);
+    const bar = byId("scale").firstElementChild;
+    bar.style.width = `${um / umPerPx}px`;
+    bar.textContent = um >= 1000 ? `${um / 1000} mm` : `${um} µm`;
+  }
+}
