@@ -66,5 +66,5 @@ def test_the_security_page_lists_the_fields_that_messages_have():
 def test_links():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
-            text = (page.parent / file if file else page).read_text()
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower(), (page, anchor)
+            text = (page.parent / file if file else page).read_bytes().lower()
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in text, (page, anchor)

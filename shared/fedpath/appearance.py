@@ -14,7 +14,7 @@ Stain = tuple[float, float, float]
 """The logarithm of the tissue's mean optical density, and red's and blue's shares of that."""
 
 FAR_DEVIATIONS = 4
-_LEAST_SPREAD = (0.1, 0.01, 0.01)
+_LEAST_SPREAD = (0.15, 0.01, 0.01)
 """A few similar slides understate how much one laboratory's stain varies."""
 _RESOLUTION_STEP = 2**0.25
 _SAME_RESOLUTION = 1.25
@@ -27,9 +27,10 @@ class SlideAppearance(NamedTuple):
 
 
 def stain_of(tissue: Pixels) -> Stain:
-    """From rows of RGB."""
-    some = tissue[:: len(tissue) // _ENOUGH_PIXELS + 1]
-    density = -np.log((some + 1.0) / 257).mean(axis=0)
+    """From rows of RGB. Only the darker half counts, or fat would pass for a pale stain."""
+    some = -np.log((tissue[:: len(tissue) // _ENOUGH_PIXELS + 1] + 1.0) / 257)
+    darkness = some.sum(axis=1)
+    density = some[darkness >= np.median(darkness)].mean(axis=0)
     red, _, blue = (density / density.sum()).tolist()
     return math.log(density.mean()), red, blue
 
