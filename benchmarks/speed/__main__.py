@@ -11,7 +11,7 @@ from fedpath_client.memory import keep_freed_memory
 from speed.bench import Bench
 
 PARTS = (
-    *("heatmaps", "tiles", "rounds", "retraining", "frozen", "resampling"),
+    *("heatmaps", "tiles", "rounds", "retraining", "precision", "frozen", "resampling"),
     *("large_slide", "commands", "viewer", "gpu"),
 )
 PEERS = ("monai", "cucim-cu12", "tiatoolbox", "nvflare", "torch")

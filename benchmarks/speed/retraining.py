@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from fedpath.bundle import Model, read_bundle
+from fedpath.bundle import Model, read_bundle, write_bundle
 from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
 from fedpath.metrics.bootstrap import measure
@@ -14,25 +14,35 @@ from speed.federations import run_fedpath, run_flower
 from speed.inputs import cases_at, cohort
 
 
-def held_out(bench, plan, model):
-    scorer = Scorer.load(model, Hardware.choose())
-    figures = [
-        measure(*outcomes_on_same_cases([scorer], cases, SetAside()), plan.evaluation)
-        for cases in (cases_at(bench, site, "test") for site in "de")
-    ]
+RETRAINED = "retrained"
+
+
+def held_out(bench, scorer):
+    """Each site's outcomes."""
+    sites = (cases_at(bench, site, "test") for site in "de")
+    return [outcomes_on_same_cases([scorer], cases, SetAside())[0] for cases in sites]
+
+
+def mean_figures(sites, evaluation):
+    figures = [measure(outcomes, evaluation) for outcomes in sites]
     return [fmean(one.metric(name).value for one in figures) for name in ("auc", "froc")]
 
 
 def run(bench):
     plan, sites = load_plan("lymph-node-quick"), [cohort(bench) / name for name in "abc"]
+
+    def figures(model):
+        return mean_figures(held_out(bench, Scorer.load(model, Hardware.choose())), plan.evaluation)
+
     out = bench.emptied("own")
     [(own, record)] = run_fedpath(out, [plan], sites)
+    card, model = read_bundle(out / "hub/models" / plan.name / "1")
+    write_bundle(bench.out / RETRAINED, card, model)
     heading("", "Seconds", "Held-out AUC", "Held-out FROC", "Ratio")
-    _, model = read_bundle(out / "hub/models" / plan.name / "1")
-    row("fedpath", own, *held_out(bench, plan, model), "")
+    row("fedpath", own, *figures(model), "")
 
     base = Model.read(record.base, out / "hub/runs/1/round-0.safetensors")
     out = bench.emptied("flower")
     seconds = run_flower(bench, out, plan, base, sites)
     model = Model.with_weights(base.spec, (out / "last.safetensors").read_bytes())
-    row("stock Flower with MONAI", seconds, *held_out(bench, plan, model), seconds / own)
+    row("stock Flower with MONAI", seconds, *figures(model), seconds / own)
