@@ -20,8 +20,9 @@ class Bench:
         return self.peers / peer / "bin/python"
 
     def time_peer(self, peer, module, *arguments, env=None):
-        environment = PEER_PATH | (env or {})
-        return measure(self.python(peer), "-m", f"peers.{module}", *arguments, env=environment)[0]
+        command = self.python(peer), "-m", f"peers.{module}", *arguments
+        # cuCIM leaves a log in the working directory.
+        return measure(*command, env=PEER_PATH | (env or {}), cwd=self.out)[0]
 
     def emptied(self, name):
         shutil.rmtree(self.out / name, ignore_errors=True)

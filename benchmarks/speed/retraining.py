@@ -13,7 +13,6 @@ from speed.bench import heading, row
 from speed.federations import run_fedpath, run_flower
 from speed.inputs import cases_at, cohort
 
-
 RETRAINED = "retrained"
 
 
