@@ -31,7 +31,8 @@ $(PEERS)/tiatoolbox/.installed: | $(BIN)/pip
 $(PEERS)/%/.installed: | $(VENV)/.dev
 	$(BIN)/python -m venv $(@D)
 	echo $(abspath $(VENV))/lib/*/site-packages > $$(echo $(@D)/lib/*/site-packages)/libraries.pth
-	$(@D)/bin/pip install $(if $(filter monai,$*),monai==1.6.2 cucim-cu12,nvflare==2.9.0)
+	$(@D)/bin/pip install $(if $(filter monai,$*),monai==1.6.2,nvflare==2.9.0)
+	$(if $(filter monai,$*),$(@D)/bin/pip install cucim-cu12==26.6.0)
 	$(if $(filter monai,$*),$(@D)/bin/pip install --no-deps --ignore-installed flwr==1.42.0)
 	touch $@
 

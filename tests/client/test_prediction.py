@@ -136,3 +136,26 @@ def test_no_appearance_rests_on_a_few_patients():
     slides = [(str(n), SlideAppearance(0.243 if n else 0.5, stain)) for n in range(6)]
     assert Appearance.of(slides, 5).resolutions == (0.25,)
     assert Appearance.of(slides[:4] * 3, 5) is None
+
+
+def test_a_stage_outlasts_reruns_moves_and_copies_and_nothing_is_lost(folder):
+    def listing(*names):
+        (folder / "m.csv").write_text("\n".join(["path,patient", *(f"{n}.tif,B" for n in names)]))
+        predicted(folder)
+        return table(folder / "out/predictions.patients.csv")[0]
+
+    assert listing("macro", "mikro")["stage"] == ""
+    assert listing("macro", "micro")["stage"] == "pN1"
+    (folder / "macro.tif").touch()
+    assert predicted(folder, source="macro.tif")["macro"].patient == "B"
+    (folder / "macro.tif").rename(folder / "moved.tif")
+    assert predicted(folder, source="moved.tif")["moved"].patient == "B"
+    (folder / "copy.tif").write_bytes((folder / "moved.tif").read_bytes())
+    patient = listing("copy")
+    assert (patient["slides"], patient["macro_nodes"], patient["micro_nodes"]) == ("2", "1", "1")
+    assert len(table(folder / "out/predictions.csv")) == 3
+
+    overlay = (folder / "out/micro.overlay.png").read_bytes()
+    (folder / "micro.tif").unlink()
+    assert listing("micro")["stage"] == "" and not (folder / "out/micro.overlay.png").exists()
+    assert (folder / "out/outdated/micro.overlay.png").read_bytes() == overlay

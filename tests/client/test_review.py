@@ -167,16 +167,34 @@ def test_marks_made_in_a_browser_survive_a_restart_and_reach_the_next_round(site
         page.keyboard.press("j")
         expect(page.locator("#regions .tag")).to_have_text(["histiocytes", "tumour"])
         expect(page.locator("#regions")).to_contain_text("first, ")
+        for key in "nhnnv":  # a repeat, and a mark after the last detection
+            page.keyboard.press(key)
+        expect(page.locator("#saved")).to_contain_text("Nothing was marked")
+        page.keyboard.press("j")
+        page.select_option("#filter", "All slides")
+        page.click("#rows button[title$='1.tif']")
+        expect(page.locator("#name")).to_have_text("1.tif")
+        expect(page.locator("#scale")).to_be_visible()
+        page.mouse.move(400, 520)
+        page.keyboard.down("Shift")
+        page.mouse.down()
+        page.mouse.move(510, 520, steps=4)
+        page.mouse.up()
+        page.keyboard.up("Shift")
+        expect(page.locator("#regions li").last).to_contain_text("drawn0.20 mm")
+        page.keyboard.press("t")
+        expect(page.locator("#regions .tag")).to_have_text(["tumour"])
         page.goto("about:blank")
         origin, token, _ = address.rsplit("/", 2)
         assert httpx.get(f"{origin}/{token[::-1]}/worklist").status_code == 404
         assert httpx.post(f"{address}marks/x/undo", content=b" " * 5000).status_code == 413
 
     history = Marks(folder).history()
-    assert [mark.undone_by for mark in history] == ["first", "first", None, None]
-    benign, tumour = (shapely.from_wkt(mark.outline) for mark in history[2:])
+    assert [mark.undone_by for mark in history] == ["first", "first", None, None, None]
+    benign, tumour, missed = (shapely.from_wkt(mark.outline) for mark in history[2:])
     update, after = next_round()
     assert min(usual) > 5 and after(0, tumour) == 0 and after(0, benign) >= 32 > max(usual)
+    assert after(1, missed) == 0 and missed.area == pytest.approx(np.pi * 50**2, rel=0.05)
     assert update.reviewed == {} and (folder / "data/t.xml").read_bytes() == annotation
 
 
@@ -185,7 +203,7 @@ def test_a_veto_in_the_gallery_keeps_a_region_out_of_training(site, next_round, 
     with reviewing(site.site.folder) as address:
         page.goto(address)
         expect(page.locator("#cards li")).to_have_count(10)
-        page.locator("#cards li", has_text="2.tif").first.get_by_text("Veto").click()
+        page.locator("#cards li", has_text="2.tif").first.get_by_text("Veto").dblclick()
         expect(page.locator("#cards .vetoed")).to_have_count(1)
         page.wait_for_load_state("networkidle")
         assert page.locator("#cards img").first.evaluate("image => image.naturalWidth") == 256

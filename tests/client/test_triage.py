@@ -178,6 +178,10 @@ def test_patients_that_trained_neither_fit_nor_judge(tmp_path):
     assert 8 <= len(kept) < 15 and not kept & hospital.site.trained_patients()
     with pytest.raises(ManifestError, match="judged on other patients"):
         fit_and_judge(hospital.manifest, hospital.manifest, None)
+    shutil.copy(hospital.site.cases()[0].path, tmp_path / "copy.png")
+    (tmp_path / "renamed.csv").write_text("path,label,patient\ncopy.png,0,someone else\n")
+    with pytest.raises(ManifestError, match="only training patients"):
+        fit_and_judge(tmp_path / "renamed.csv", None, hospital.site)
     (tmp_path / "bare.csv").write_text("path,label\na.tif,1\n")
     with pytest.raises(ManifestError, match="which slides the network trained on"):
         fit_and_judge(tmp_path / "bare.csv", None, None)

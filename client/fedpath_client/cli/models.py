@@ -61,7 +61,7 @@ def predict(
 
     scorer = Scorer.load(loaded, Hardware.choose(mixed_precision=not full_precision))
     predictions = predict_cases(cases, scorer, results, sorter)
-    patients = {case.patient for case in cases}
+    patients = {prediction.patient for prediction in predictions}
     stages = [stage for stage in results.stages() if stage.patient in patients]
     if as_json:
         rows, staged = [row.model_dump() for row in predictions], [s.model_dump() for s in stages]

@@ -120,6 +120,8 @@ def review(
     desk = Desk(results, against, Site.find(folder))
     if export:
         print(f"Wrote {desk.export(export)} marks to {export}")
+        if not desk.site:
+            print("For the marks made with a site's folder, name it with --dir.")
         return
     from fedpath_client.review.serving import serve
 

@@ -1,7 +1,7 @@
 """Each patient's pN stage, from the calls on their slides."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from fedpath.metrics.staging import by_node, stage_of
 from fedpath.records import Record
@@ -28,13 +28,16 @@ class PatientStage(Record):
         return self.stage or (f"{self.at_least} or higher" if self.at_least else "not known")
 
 
-def patient_stages(predictions: Iterable[Prediction]) -> list[PatientStage]:
-    slides: dict[str, list[Prediction]] = defaultdict(list)
-    for prediction in predictions:
+def patient_stages(
+    predictions: Iterable[Prediction], contents: Mapping[str, str | None] | None = None
+) -> list[PatientStage]:
+    """Of a patient's slides with the same `contents`, the last counts."""
+    slides: dict[str, dict[object, Prediction]] = defaultdict(dict)
+    for index, prediction in enumerate(predictions):
         is_patch = prediction.status == "ok" and not prediction.files
         if prediction.patient and not is_patch:
-            slides[prediction.patient].append(prediction)
-    return [_stage(patient, own) for patient, own in sorted(slides.items())]
+            slides[prediction.patient][(contents or {}).get(prediction.path) or index] = prediction
+    return [_stage(patient, [*own.values()]) for patient, own in sorted(slides.items())]
 
 
 def _stage(patient: str, slides: Sequence[Prediction]) -> PatientStage:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from fedpath.appearance import SlideAppearance, outside_scope
 from fedpath.bundle import sha256
@@ -36,13 +37,19 @@ def predict(
     revisions = {case: _revision(case, scorer) for case in cases}
 
     def add(case: Case, prediction: Prediction, content: str | None = None) -> None:
-        whose = {"patient": case.patient or None, "node": case.subgroups.get(NODE_COLUMN) or None}
+        moved = results.moved(content) if content else []
+        for row in moved:
+            results.drop(row)
+        whose = _whose(case, [results.predictions.get(prediction.path), *moved])
         sorted_row = sorted_by(triage, prediction.replace(**whose), results.record_of)
         is_new = prediction is not results.predictions.get(prediction.path)
         results.add(
             sorted_row, Source(revision=revisions[case], content=content) if is_new else None
         )
 
+    for row in _others(cases, results):
+        if row.status in ("failed", "pending") and not Path(row.path).exists():
+            results.drop(row)  # a wrong path, which the manifest no longer has
     waiting = []
     for case in cases:
         earlier = results.finished(case.path, revisions[case])
@@ -63,7 +70,22 @@ def predict(
                 advance(1)
     finally:  # an interrupted run keeps what it finished
         results.save()
+    for row in _others(cases, results):
+        log.warning("Patient %s's result also counts %s, from before.", row.patient, row.path)
     return [results.predictions[str(case.path)] for case in cases]
+
+
+def _whose(case: Case, earlier: Sequence[Prediction | None]) -> dict[str, str | None]:
+    """A slide that is named without its manifest stays its patient's."""
+    if not case.patient and (known := next((row for row in earlier if row and row.patient), None)):
+        return {"patient": known.patient, "node": known.node}
+    return {"patient": case.patient or None, "node": case.subgroups.get(NODE_COLUMN) or None}
+
+
+def _others(cases: Sequence[Case], results: ResultFolder) -> list[Prediction]:
+    """These patients' rows that this run does not list."""
+    patients, paths = {case.patient for case in cases}, {str(case.path) for case in cases}
+    return [r for r in results.predictions.values() if r.patient in patients and r.path not in paths]
 
 
 def _revision(case: Case, scorer: Scorer) -> str:

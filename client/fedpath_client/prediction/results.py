@@ -1,5 +1,6 @@
 """An output folder's tables and record. Later runs add to them, but only with the same model."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from pydantic import Field
@@ -20,6 +21,7 @@ SUFFIXES = (
 TABLE_FILE = "predictions.csv"
 PATIENTS_FILE = "predictions.patients.csv"
 RECORD_FILE = "predictions.json"
+OUTDATED_FOLDER = "outdated"
 
 
 class Source(Record):
@@ -37,6 +39,16 @@ class Results(Stored):
     """The probability from which a detection made a call."""
     sources: dict[str, Source] = Field(default_factory=dict)
     passed_gate: bool = False
+
+    @property
+    def title(self) -> str:
+        """Two hubs can give two models one name and version."""
+        return f"{self.model} ({self.spec_sha256[:8]})"
+
+    def stages(self) -> list[PatientStage]:
+        """Copies of a slide are one node."""
+        contents = {path: source.content for path, source in self.sources.items()}
+        return patient_stages(self.predictions.values(), contents)
 
 
 def recorded_results(folder: Path) -> Results | None:
@@ -62,11 +74,14 @@ class ResultFolder:
             )
         if self._results.spec_sha256 != spec_sha256:
             raise StateError(
-                f"{folder} holds predictions by another model, {self._results.model}. "
+                f"{folder} holds predictions by another model, {self._results.title}. "
                 "Choose another --out."
             )
         self._results = self._results.replace(passed_gate=card.has_passed)
         self.predictions = self._results.predictions
+        self._paths_of: dict[str | None, list[str]] = defaultdict(list)
+        for path, source in self._results.sources.items():
+            self._paths_of[source.content].append(path)
         self.save()
 
     def finished(self, path: Path, revision: str) -> Prediction | None:
@@ -80,23 +95,28 @@ class ResultFolder:
 
     def stem_for(self, slide: Path) -> str:
         """The slide's own stem, unless that would overwrite any file that is not this slide's."""
-        own, other = slide.stem, f"{slide.stem}-{sha256(bytes(slide))[:8]}"
-        for stem in (other, own):  # which a run that was killed may have begun
-            if self._files(stem)[0].exists() and self.record_of(stem).path == str(slide):
-                return stem
-        return other if any(map(Path.exists, self._files(own))) else own
+        other, own = _stems(slide)
+        return self._claimed(slide) or (other if any(map(Path.exists, self._files(own))) else own)
 
     def add(self, prediction: Prediction, source: Source | None = None) -> None:
-        earlier = self.predictions.get(prediction.path)
-        if earlier and not prediction.files:  # they would pass for this run's
-            for file in self._files(earlier.files):
-                file.unlink(missing_ok=True)
         self.predictions[prediction.path] = prediction
         if source:
             self._results.sources[prediction.path] = source
+        if prediction.status == "failed":
+            self._put_away(Path(prediction.path))
+
+    def moved(self, content: str) -> list[Prediction]:
+        """The rows of that slide under paths where it no longer lies."""
+        paths = (path for path in self._paths_of[content] if path in self.predictions)
+        return [self.predictions[path] for path in paths if not Path(path).exists()]
+
+    def drop(self, prediction: Prediction) -> None:
+        del self.predictions[prediction.path]
+        self._results.sources.pop(prediction.path, None)
+        self._put_away(Path(prediction.path))
 
     def stages(self) -> list[PatientStage]:
-        return patient_stages(self.predictions.values())
+        return self._results.stages()
 
     def save(self) -> None:
         self._results.save(self.folder / RECORD_FILE)
@@ -107,3 +127,18 @@ class ResultFolder:
 
     def _files(self, stem: str | None) -> list[Path]:
         return [self.folder / f"{stem}{suffix}" for suffix in SUFFIXES] if stem else []
+
+    def _claimed(self, slide: Path) -> str | None:
+        """By an earlier run, even one that was killed."""
+        begun = (stem for stem in _stems(slide) if self._files(stem)[0].exists())
+        return next((stem for stem in begun if self.record_of(stem).path == str(slide)), None)
+
+    def _put_away(self, slide: Path) -> None:
+        """Its files would pass for this run's, but may be all that is left of it."""
+        for file in filter(Path.exists, self._files(self._claimed(slide))):
+            (self.folder / OUTDATED_FOLDER).mkdir(exist_ok=True)
+            file.replace(self.folder / OUTDATED_FOLDER / file.name)
+
+
+def _stems(slide: Path) -> tuple[str, str]:
+    return f"{slide.stem}-{sha256(bytes(slide))[:8]}", slide.stem

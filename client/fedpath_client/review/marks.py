@@ -52,6 +52,8 @@ class Marks:
     def undo(self, mark_id: str, reviewer: str) -> Mark:
         if not (found := self._select("WHERE id = ?", mark_id)):
             raise StateError(f"{self.path} has no such mark. Reload the page.")
+        if found[0].undone_by:
+            raise StateError(f"{found[0].undone_by} has already undone that mark. Reload the page.")
         self.add([found[0].replace(undone_by=reviewer, undone_at=datetime.now(UTC))])
         return found[0]
 

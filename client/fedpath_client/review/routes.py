@@ -18,14 +18,17 @@ from fedpath.codes import Judgement
 from fedpath.errors import FedpathError, StateError
 from fedpath.records import R, Record, validated
 from fedpath_client.review import pictures, views
-from fedpath_client.review.desk import Desk
+from fedpath_client.review.desk import Desk, Item
 from fedpath_client.review.marks import Mark, Reviewer
 
 MAX_BODY_BYTES = 4096
 
+_Place = tuple[float, float]
+
 
 class _Marking(Record):
-    region: str
+    region: str | tuple[_Place, _Place]
+    """Its key, or the ends of a line across a round one that was drawn."""
     judgement: Judgement
     reviewer: Reviewer
 
@@ -76,16 +79,20 @@ def review_app(desk: Desk, token: str, reviewer: str) -> Starlette:
 
     def mark(key: str, said: _Marking) -> views.Json:
         item, results = desk.item(key), desk.state().results
+        where = said.region
         new = Mark(
             content=desk.content_of(item),
             path=str(item.case.path),
-            outline=outline_of(key, said.region),
+            outline=outline_of(key, where) if isinstance(where, str) else _drawn(item, *where),
             judgement=said.judgement,
             model=results.model if results and item.row else None,
             reviewer=said.reviewer,
         )
+        old = desk.marks.on(new.content).get(new.outline)
+        if old and (old.judgement, old.reviewer) == (new.judgement, new.reviewer):
+            return views.standing_on(desk, old)
         desk.marks.add([new])
-        return views.standing_on(desk, new)
+        return views.standing_on(desk, new, old)
 
     def undo(key: str, said: _Undoing) -> views.Json:
         return views.standing_on(desk, desk.marks.undo(key, said.reviewer))
@@ -110,6 +117,15 @@ def review_app(desk: Desk, token: str, reviewer: str) -> Starlette:
         routes=[Mount(f"/{token}", routes=routes)],
         exception_handlers={FedpathError: explained, OSError: explained},
     )
+
+
+def _drawn(item: Item, start: _Place, end: _Place) -> str:
+    slide, line = pictures.open_slide(item.case), shapely.LineString([start, end])
+    frame = shapely.box(0, 0, slide.width, slide.height)
+    if not (frame.intersects(line) and 1 <= line.length <= frame.length):
+        raise StateError("Nothing was saved. Draw the line across part of the image.")
+    disc = line.centroid.buffer(line.length / 2, quad_segs=8)
+    return str(shapely.to_wkt(disc.intersection(frame), rounding_precision=1))
 
 
 def _taking(

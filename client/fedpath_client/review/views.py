@@ -6,9 +6,8 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from fedpath.bundle import sha256
-from fedpath.errors import OutlineError
+from fedpath.errors import FedpathError, OutlineError
 from fedpath.imaging.geometry import polygons
-from fedpath_client.prediction.patients import patient_stages
 from fedpath_client.review.desk import Desk, Item
 from fedpath_client.review.marks import Mark
 from fedpath_client.review.pictures import TILE_PX, coarsest_step, is_slide, open_slide
@@ -29,7 +28,7 @@ def worklist(desk: Desk) -> Json:
     state, standing = desk.state(), desk.marks.standing()
     results, other = state.results, state.other
     predictions = results.predictions.values() if results else ()
-    stages = {stage.patient: str(stage) for stage in patient_stages(predictions)}
+    stages = {stage.patient: str(stage) for stage in results.stages()} if results else {}
     earlier = dict(other.predictions) if other else {}
     for path, source in other.sources.items() if other else ():
         earlier[source.content or path] = earlier[path]  # which finds a slide that has moved
@@ -53,9 +52,9 @@ def worklist(desk: Desk) -> Json:
         )
     )
     return {
-        "model": results and results.model,
+        "model": results and results.title,
         "passed_gate": results and results.passed_gate,
-        "against": other and other.model,
+        "against": other and other.title,
         "site": desk.site and desk.site.name,
         "patches": len(predictions) - len(rows),
         "slides": rows,
@@ -72,6 +71,18 @@ def slide_view(desk: Desk, item: Item) -> Json:
     regions = {lesion.outline: dict(lesion) for lesion in record.lesions} if record else {}
     for kind, outlines in (("mined", item.mined), ("marked earlier", marks)):
         regions |= {outline: {"kind": kind} for outline in outlines if outline not in regions}
+    marked = {outline: shapely.from_wkt(outline) for outline in marks}
+
+    def shown(outline: str, fields: Json) -> Json:
+        area = shapely.from_wkt(outline)
+        beside = {marks[o].judgement for o in marks if o != outline and marked[o].intersects(area)}
+        return (
+            {name: value for name, value in fields.items() if name != "outline"}
+            | {"key": region_key(outline), "rings": _rings(area), "overlaps": sorted(beside)}
+            | {"mark": _shown(marks.get(outline)), "on_truth": bool(area.intersects(tumour))}
+        )
+
+    ranked = sorted(regions.items(), key=lambda region: region[1]["kind"] == "faint")
     return {
         "name": item.case.path.name,
         "size": {"width": slide.width, "height": slide.height, "mpp": slide.mpp},
@@ -81,12 +92,7 @@ def slide_view(desk: Desk, item: Item) -> Json:
         "label": item.case.label,
         "truth": _rings(tumour),
         "problem": problem,
-        "regions": [
-            {name: value for name, value in fields.items() if name != "outline"}
-            | {"key": region_key(outline), "rings": _rings(area := shapely.from_wkt(outline))}
-            | {"mark": _shown(marks.get(outline)), "on_truth": bool(area.intersects(tumour))}
-            for outline, fields in regions.items()
-        ],
+        "regions": [shown(*region) for region in ranked],
     }
 
 
@@ -99,18 +105,23 @@ def outlines_of(desk: Desk, item: Item) -> dict[str, str]:
 
 def gallery(desk: Desk, page: int) -> Json:
     mined = [(item, outline) for item in desk.state().items.values() for outline in item.mined]
-    regions = [
-        {"slide": item.key, "name": item.case.path.name, "key": region_key(outline)}
-        | {"mark": _shown(desk.marks.on(item.case.content()).get(outline))}
-        | {"is_slide": is_slide(item.case)}
-        for item, outline in mined[page * GALLERY_PAGE :][:GALLERY_PAGE]
-    ]
+
+    def card(item: Item, outline: str) -> Json:
+        named = {"slide": item.key, "name": item.case.path.name, "key": region_key(outline)}
+        try:
+            mark = desk.marks.on(desk.content_of(item)).get(outline)
+            return named | {"mark": _shown(mark), "is_slide": is_slide(item.case)}
+        except FedpathError as error:
+            return named | {"problem": str(error)}
+
+    regions = [card(*one) for one in mined[page * GALLERY_PAGE :][:GALLERY_PAGE]]
     return {"total": len(mined), "per_page": GALLERY_PAGE, "regions": regions}
 
 
-def standing_on(desk: Desk, mark: Mark) -> Json:
+def standing_on(desk: Desk, mark: Mark, replaced: Mark | None = None) -> Json:
     """What now holds for that mark's region."""
-    return {"mark": _shown(desk.marks.on(mark.content).get(mark.outline))}
+    standing = desk.marks.on(mark.content).get(mark.outline)
+    return {"region": region_key(mark.outline), "mark": _shown(standing), "replaced": _shown(replaced)}
 
 
 def _shown(mark: Mark | None) -> Json | None:

@@ -1,6 +1,6 @@
 """Which labelled slides fit a triage and which judge it. The network has trained on none."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +28,9 @@ def fit_and_judge(
         judging = [case for case in fitting if halves[case.patient] == "judge"]
         return [case for case in fitting if halves[case.patient] == "fit"], judging
     judging = _untrained(judge, site)
-    patients, files = {c.patient for c in fitting}, {c.path.resolve() for c in fitting}
+    patients, files = {c.patient for c in fitting}, {_content(c) for c in fitting}
     for case in judging:
-        if case.patient in patients or case.path.resolve() in files:
+        if case.patient in patients or _content(case) in files:
             raise ManifestError(
                 f"{judge}, row {case.row}: patient {case.patient!r} or their slide is also in "
                 f"{manifest}. Triage must be judged on other patients; remove or rename that row."
@@ -40,11 +40,13 @@ def fit_and_judge(
 
 def _untrained(manifest: Path, site: Site | None) -> list[Case]:
     cases = read_manifest(manifest)
-    trained: Collection[str] = ()
+    trained: set[str] = set()
     if site:
         splits = site.remembered_splits()
         trained = {*site.trained_patients(), *(p for p in splits if splits[p] == "train")}
         cases = site.split(cases) if site.owns(manifest) else cases
+        slides = {_content(case) for case in site.cases() if case.patient in trained}
+        trained |= {case.patient for case in cases if _content(case) in slides}
     elif cases[0].split is None:
         raise ManifestError(
             f"{manifest} does not say which slides the network trained on. Name the site's folder "
@@ -58,12 +60,20 @@ def _untrained(manifest: Path, site: Site | None) -> list[Case]:
     return kept
 
 
+def _content(case: Case) -> str:
+    """Finds a slide under another name or patient. One that cannot be read is set aside later."""
+    try:
+        return case.content()
+    except OSError:
+        return str(case.path)
+
+
 def labelled_slides(cases: Sequence[Case], results: ResultFolder, set_aside: SetAside) -> Slides:
     kept, rows, features, sizes = [], [], [], []
     for case in cases:
         row = results.predictions[str(case.path)]
         if row.problem or not (row.files and row.mpp):
-            set_aside[case.path] = row.problem or "it is a patch, and triage is for whole slides"
+            set_aside[case.path] = row.problem or "triage is for whole slides only"
             continue
         try:
             sizes.append(true_size(case, case.read_tumour(), row.mpp))

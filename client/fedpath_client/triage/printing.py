@@ -10,9 +10,12 @@ _TITLES: dict[Method, str] = {"rrcart": "RRCART", "threshold": "A threshold on c
 
 
 def print_triage(triage: Triage) -> None:
-    for method, judged in triage.judged.items():
-        chosen = ", which is chosen" if method == triage.method else ""
-        print(f"{_TITLES[method]}{chosen}, clears {judged.share_cleared:.0%} of the judged slides.")
+    if triage.withheld:
+        print(f"Every slide will need review: {triage.withheld}.\n")
+    for method, judged in sorted(triage.judged.items(), key=lambda one: one[0] != triage.method):
+        chosen = " (chosen)" if method == triage.method else ""
+        clears = "would clear" if triage.withheld or not chosen else "clears"
+        print(f"{_TITLES[method]}{chosen} {clears} {judged.share_cleared:.0%} of the judged slides.")
         groups = {"ready to report": judged.ready, "needs review": judged.review, "all": judged.all}
         header = ["", "slides", "errors", "error rate", "up to (95%)"]
         header += ["pathologists' errors", "Poisson p"] * (judged.all.poisson_p is not None)
@@ -23,9 +26,8 @@ def print_triage(triage: Triage) -> None:
             f"In cross-validation on the {tried.all.slides} fitting slides, it cleared "
             f"{tried.ready.slides} with {tried.ready.errors} errors."
         )
-        print(f"It clears: {' or '.join(_paths(triage.rules[method])) or 'nothing'}\n")
-    if triage.withheld:
-        print(f"Every slide will need review: {triage.withheld}.")
+        print("Its rule clears:", *_paths(triage.rules[method]) or ["nothing"], sep="\n  ")
+        print()
 
 
 def _cells(group: Group) -> list[object]:
@@ -36,7 +38,7 @@ def _cells(group: Group) -> list[object]:
 
 def _paths(tree: Tree, node: int = 0, so_far: tuple[str, ...] = ()) -> list[str]:
     if tree.left[node] == -1:
-        return [f"({' and '.join(so_far)})"] if tree.value[node] else []
+        return [", and ".join(so_far)] if tree.value[node] else []
     name = (*FEATURE_NAMES, "confidence")[tree.feature[node]]
     return [
         path

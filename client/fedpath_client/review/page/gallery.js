@@ -13,7 +13,7 @@ export class Gallery {
     const { total, per_page: size, regions } = await ask(`gallery/${page}`);
     this.page = page;
     byId("gallery-count").textContent = total
-      ? `${page * size + 1} to ${page * size + regions.length} of ${total} regions that train as normal tissue. Veto any that may not be.`
+      ? `${page * size + 1} to ${page * size + regions.length} of ${total} mined regions. Each trains as normal tissue unless you veto it.`
       : "Nothing has been mined here. Regions appear once a run mines, if this page was started with the site's folder.";
     byId("gallery-back").hidden = page === 0;
     byId("gallery-on").hidden = (page + 1) * size >= total;
@@ -22,6 +22,7 @@ export class Gallery {
 
   card(region) {
     const { slide, key, name } = region;
+    if (region.problem) return element("li", {}, name, element("span", { className: "warning" }, region.problem));
     const [status, toggle] = [element("span", { className: "quiet" }), element("button")];
     const picture = element("img", { src: `slides/${slide}/regions/${key}`, loading: "lazy", alt: `A region of ${name}` });
     const view = element("button", { onclick: () => this.open(slide, key) }, "Open");
@@ -31,7 +32,8 @@ export class Gallery {
       card.classList.toggle("vetoed", isVetoed);
       status.textContent = mark ? `${mark.judgement}: ${signature(mark)}` : "";
       toggle.textContent = isVetoed ? "Undo" : "Veto";
-      toggle.onclick = inTurn(async () => draw(await (isVetoed ? undoMark(mark.id) : saveMark(slide, key, "veto"))));
+      const act = inTurn(async () => draw(await (isVetoed ? undoMark(mark.id) : saveMark(slide, key, "veto"))));
+      toggle.onclick = ({ detail: clicks }) => clicks > 1 || act(); // a double click would undo itself
     };
     draw(region);
     return card;

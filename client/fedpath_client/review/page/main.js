@@ -1,7 +1,7 @@
 // Ties the worklist, the viewer, the panel and the gallery together, and to the keys.
 
 import { Gallery } from "./gallery.js";
-import { ask, byId, element, inTurn, saveMark, undoMark } from "./page.js";
+import { ask, byId, element, inTurn, saveMark, signature, undoMark } from "./page.js";
 import { drawButtons, drawFacts, drawRegions, JUDGEMENTS } from "./panel.js";
 import { Viewer } from "./viewer.js";
 import { Worklist } from "./worklist.js";
@@ -10,7 +10,7 @@ let worklist, slideKey, slide, regionKey;
 const made = []; // the marks since the page was opened, to undo them from the last
 
 const chooseRegion = inTurn((key) => goTo(key));
-const viewer = new Viewer(inTurn((key) => ((regionKey = key), draw())));
+const viewer = new Viewer(inTurn((key) => ((regionKey = key), draw())), inTurn(addDrawn));
 const gallery = new Gallery(inTurn(async (key, region) => (await openSlide(key), goTo(region))));
 const chosenRegion = () => slide?.regions.find((region) => region.key === regionKey);
 const say = (text) => (byId("saved").textContent = text);
@@ -42,6 +42,7 @@ async function openSlide(key) {
   try {
     slide = await ask(`slides/${key}`);
   } catch (error) {
+    if (!worklist.chosen) history.replaceState(null, "", location.pathname);
     viewer.close(error.message);
     return;
   }
@@ -56,8 +57,18 @@ function goTo(key) {
 }
 
 function stepRegion(step) {
-  const next = slide?.regions[slide.regions.indexOf(chosenRegion()) + step];
-  if (next) goTo(next.key);
+  const next = chosenRegion() ? slide.regions[slide.regions.indexOf(chosenRegion()) + step] : slide?.regions.at(step > 0 ? 0 : -1);
+  if (next) return say(""), goTo(next.key);
+  // A key that marks, pressed in the belief that this one had moved on, must not hit the same region.
+  if (step > 0) goTo(null);
+  say(step > 0 ? "That was the last detection. J opens the next slide." : "This is the first detection.");
+}
+
+function addDrawn(region) {
+  slide = { ...slide, regions: [...slide.regions.filter(({ ends }) => !ends), region] };
+  regionKey = region.key;
+  say("Mark this region with a key, or leave it: it is not saved until then.");
+  draw();
 }
 
 async function stepSlide(step) {
@@ -68,23 +79,27 @@ async function stepSlide(step) {
 async function mark(judgement) {
   const region = chosenRegion();
   if (!region) return say("Nothing was marked. Choose a detection first, with N.");
-  region.mark = (await saveMark(slideKey, regionKey, judgement)).mark;
-  made.push({ slideKey, regionKey, id: region.mark.id });
-  say(`Saved: ${slide.regions.indexOf(region) + 1} is ${judgement}. N goes on, and U undoes it.`);
+  const { region: key, mark: saved, replaced } = await saveMark(slideKey, region.ends ?? regionKey, judgement);
+  if (region.ends) [slide, regionKey] = [await ask(`slides/${slideKey}`), key];
+  chosenRegion().mark = saved;
+  made.push({ slideKey, regionKey, ...saved });
+  const instead = replaced ? `, in place of ${replaced.judgement} (${signature(replaced)})` : "";
+  say(`Saved: ${slide.regions.indexOf(chosenRegion()) + 1} is ${judgement}${instead}. N goes on, and U undoes it.`);
   draw();
 }
 
 // The chosen region's mark; or, if it has none, the last one made.
 async function undo() {
   const own = chosenRegion()?.mark;
-  const last = own ? { slideKey, regionKey, id: own.id } : made.at(-1);
+  const last = own ? { slideKey, regionKey, ...own } : made.at(-1);
   if (!last) return say("There is nothing to undo. Choose a marked detection first.");
-  const { mark: earlier } = await undoMark(last.id);
   made.splice(0, made.length, ...made.filter(({ id }) => id !== last.id));
+  const { mark: standing } = await undoMark(last.id);
   if (last.slideKey !== slideKey) await openSlide(last.slideKey);
   goTo(last.regionKey);
-  if (chosenRegion()) chosenRegion().mark = earlier;
-  say(earlier ? `Undone. The earlier mark, ${earlier.judgement}, holds again.` : "Undone.");
+  if (chosenRegion()) chosenRegion().mark = standing;
+  const holds = standing ? ` It is now marked ${standing.judgement} (${signature(standing)}).` : "";
+  say(`Undone: ${last.judgement}, on the chosen region of ${slide?.name}.${holds}`);
   draw();
 }
 
@@ -110,7 +125,8 @@ const actions = {
 const keys = Object.fromEntries(Object.entries(actions).map(([key, action]) => [key, inTurn(action)]));
 
 document.addEventListener("keydown", (event) => {
-  const isTyping = event.target.matches("#search, #reviewer, select");
+  const isTyping = event.target.matches("#search, #reviewer");
+  if (event.target.matches("select") && keys[event.key.toLowerCase()]) event.target.blur();
   if (isTyping && ["Enter", "Escape"].includes(event.key)) event.target.blur();
   if (isTyping || event.repeat || event.ctrlKey || event.metaKey || event.altKey || byId("slides").hidden) return;
   keys[event.key.toLowerCase()]?.();
@@ -131,7 +147,7 @@ inTurn(async () => {
   ];
   byId("model").append(...about.filter(Boolean).flatMap((part) => [part, " "]));
   byId("reviewer").value = sessionStorage.getItem("reviewer") ?? list.reviewer;
-  worklist = new Worklist(list.slides, inTurn(openSlide));
+  worklist = new Worklist(list, inTurn(openSlide));
   viewer.close("Choose a slide, or press J.");
   if (location.hash) await openSlide(location.hash.slice(1));
   else if (!list.model) byId("show-gallery").click();

@@ -58,7 +58,8 @@ export function drawRegions(slide, chosen, choose) {
       "button",
       { ariaCurrent: region.key === chosen, onclick: () => choose(region.key) },
       element("b", {}, `${index + 1}. ${kind}`),
-      size !== undefined && `${size.toFixed(2)} mm, p ${probability > 0.999 ? "> 0.999" : probability.toFixed(3)}`,
+      [size && `${size.toFixed(2)} mm`, probability && `p ${probability > 0.999 ? "> 0.999" : probability.toFixed(3)}`].filter(Boolean).join(", "),
+      ...(mark ? [] : region.overlaps.map((judgement) => tag(`overlaps a mark: ${judgement}`))),
       mark && tag(mark.judgement, isBenign(mark) ? "benign" : "tumour"),
       mark && element("span", { className: "quiet" }, signature(mark)),
     );

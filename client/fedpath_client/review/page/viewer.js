@@ -16,8 +16,8 @@ function pathOf(rings) {
 }
 
 export class Viewer {
-  constructor(chooseRegion) {
-    this.slide = this.heat = this.chosen = null;
+  constructor(chooseRegion, addDrawn) {
+    this.slide = this.heat = this.chosen = this.ends = null;
     this.deepZoom = OpenSeadragon({
       element: byId("viewer"),
       drawer: "canvas",
@@ -38,6 +38,21 @@ export class Viewer {
     on("canvas-click", (event) => {
       const region = event.quick && this.regionAt(event.position);
       if (region) chooseRegion(region.key);
+    });
+    on("canvas-press", ({ originalEvent, position }) => {
+      this.ends = originalEvent.shiftKey && this.slide ? [this.pointAt(position), this.pointAt(position)] : null;
+    });
+    on("canvas-drag", (event) => {
+      if (!this.ends) return;
+      event.preventDefaultAction = true;
+      this.ends[1] = this.pointAt(event.position);
+      this.draw();
+    });
+    on("canvas-drag-end", (event) => {
+      if (!this.ends) return;
+      event.preventDefaultAction = true;
+      addDrawn(this.drawn());
+      this.ends = null;
     });
     byId("opacity").oninput = byId("outlines").onchange = () => this.draw();
     byId("fit").onclick = () => this.deepZoom.viewport.goHome();
@@ -97,12 +112,28 @@ export class Viewer {
     return { x, y, zoom: viewport.viewportToImageZoom(viewport.getZoom(true)) };
   }
 
+  pointAt(position) {
+    const { x, y, zoom } = this.placement();
+    return [(position.x - x) / zoom, (position.y - y) / zoom];
+  }
+
+  // The round region that has the dragged line as its diameter.
+  drawn() {
+    const [[x1, y1], [x2, y2]] = this.ends;
+    const [across, start] = [Math.hypot(x2 - x1, y2 - y1), Math.atan2(y2 - y1, x2 - x1)];
+    const rim = Array.from({ length: 33 }, (_, step) => start + (step * Math.PI) / 16).map((angle) => [
+      (x1 + x2 + across * Math.cos(angle)) / 2,
+      (y1 + y2 + across * Math.sin(angle)) / 2,
+    ]);
+    const size = { size_mm: (across * this.slide.size.mpp) / 1000 };
+    return { key: "drawn", kind: "drawn", ends: this.ends, rings: [rim, this.ends], overlaps: [], ...size };
+  }
+
   regionAt(position) {
     if (!this.slide) return null;
-    const { x, y, zoom } = this.placement();
     const pen = byId("overlay").getContext("2d");
     pen.resetTransform();
-    const holds = (region) => pen.isPointInPath(this.paths.get(region), (position.x - x) / zoom, (position.y - y) / zoom);
+    const holds = (region) => pen.isPointInPath(this.paths.get(region), ...this.pointAt(position));
     return this.slide.regions.find(holds);
   }
 
@@ -134,6 +165,7 @@ export class Viewer {
       pen.stroke(path);
     };
     stroke(this.truth, "truth", 1.5, [6, 4]);
+    if (this.ends) stroke(pathOf(this.drawn().rings), "open", 2);
     for (const [region, path] of this.paths) {
       const isChosen = region.key === this.chosen;
       if (region.kind === "faint" && !region.mark && !isChosen) continue;

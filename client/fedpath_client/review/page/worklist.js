@@ -12,6 +12,7 @@ const FILTERS = {
   "Isolated tumour cells": (row) => row.call === "itc",
   "Negative": (row) => row.call === "negative",
   "Call changed": (row) => row.changed,
+  "Not compared": (row) => !row.before,
   "Call differs from label": (row) => row.call && row.label && isPositive(row) !== (row.label === "positive"),
   "Not wholly analysed": (row) => row.status !== "ok",
   "Outside the scope": (row) => row.outside_scope,
@@ -32,9 +33,11 @@ export function tagsOf(row) {
 }
 
 export class Worklist {
-  constructor(rows, open) {
+  constructor({ slides: rows, against }, open) {
     Object.assign(this, { rows, open, shown: [], chosen: null });
-    const options = Object.keys(FILTERS).map((name) => element("option", { value: name }));
+    const [isSorted, isCompared] = [rows.some((row) => row.triage), Boolean(against)];
+    const applies = { "Needs review": isSorted, "Ready to report": isSorted, "Call changed": isCompared, "Not compared": isCompared };
+    const options = Object.keys(FILTERS).filter((name) => applies[name] ?? true).map((name) => element("option", { value: name }));
     byId("filter").append(...options);
     this.countFilters();
     byId("search").oninput = () => this.filter();
