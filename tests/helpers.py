@@ -23,6 +23,7 @@ from fedpath.metrics.figures import Comparison, Figures, Metric
 from fedpath.models.building import build_network, weights_of
 from fedpath.outlines.groups import Groups
 from fedpath.outlines.reading import read_outlines
+from fedpath.plan.mammography import MammogramRecipe
 from fedpath.plan.recipe import ModelSpec, Normalisation, Recipe, Thresholds
 from fedpath.plan.schema import Evaluation
 from fedpath.plan.training import Mining, Training
@@ -61,7 +62,7 @@ def texture(height, width, seed=0):
     return (cv2.GaussianBlur(noise, (0, 0), 0.8) + PINK).clip(0, 255).astype(np.uint8)
 
 
-def model_of(network, architecture, recipe):
+def model_of(network, architecture, recipe, **others):
     weights = weights_of(network.state_dict())
     spec = ModelSpec(
         architecture=architecture,
@@ -69,18 +70,19 @@ def model_of(network, architecture, recipe):
         normalisation=Normalisation(),
         thresholds=Thresholds(),
         weights_sha256=sha256(weights),
+        **others,
     )
     return Model(spec, weights)
 
 
 def random_model(recipe=SLIDES, architecture="patch-cnn", seed=0):
     torch.manual_seed(seed)
-    return model_of(build_network(architecture, recipe.tile_px), architecture, recipe)
+    return model_of(build_network(architecture, recipe), architecture, recipe)
 
 
 def yellow_detector(recipe=SLIDES):
     """A real patch-cnn, wired by hand to call tumour where a tile's centre is yellow."""
-    network = build_network("patch-cnn", 96)
+    network = build_network("patch-cnn", SLIDES)
     convolutions = [m for m in network.modules() if isinstance(m, torch.nn.Conv2d)]
     with torch.no_grad():
         for layer in convolutions:
@@ -91,6 +93,22 @@ def yellow_detector(recipe=SLIDES):
         convolutions[-1].weight[:, 0, 0, 0] = torch.tensor([0.0, 2.0])
         convolutions[-1].bias[1] = -3
     return model_of(network, "patch-cnn", recipe)
+
+
+def density_detector(bias=-1):
+    """A real End2End, wired by hand to score a mammogram by its brightest region."""
+    recipe = MammogramRecipe(modality="mammography", size_px=(736, 480), clahe=False)
+    network = build_network("end2end", recipe, {"width": 0.01})
+    with torch.no_grad():
+        for layer in network.modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+                layer.weight.zero_(), layer.bias.zero_()
+        for layer in (*network.features, *network.top):
+            if isinstance(layer, torch.nn.Conv2d):
+                layer.weight[0, 0] = 1 / 9
+        network.features[0].bias[0] = -2
+        network.top_head.weight[1, 0], network.top_head.bias[1] = 1000, bias
+    return model_of(network, "end2end", recipe, arguments={"width": 0.01})
 
 
 def work_of(training=None, round_number=1, mining=None, **options):

@@ -99,11 +99,12 @@ def training_site(bench):
 
 def untrained(architecture, download=False):
     side, _ = NETWORKS[architecture]
-    network = build_network(architecture, side, download=download)
+    recipe = Recipe(modality="slide", mpp=0.5, tile_px=side, stride_px=128)
+    network = build_network(architecture, recipe, download=download)
     weights = weights_of(network.state_dict())
     spec = ModelSpec(
         architecture=architecture,
-        recipe=Recipe(modality="slide", mpp=0.5, tile_px=side, stride_px=128),
+        recipe=recipe,
         normalisation=expected_normalisation(network),
         thresholds=Thresholds(),
         weights_sha256=sha256(weights),

@@ -12,7 +12,6 @@ from fedpath.imaging.cache import TileCache
 from fedpath.inference.features import FeatureCache
 from fedpath.inference.hardware import Hardware
 from fedpath.inference.scorer import Scorer
-from fedpath.inference.screen import screen_for
 from fedpath.messages.replies import Update
 from fedpath.messages.tasks import Train
 from fedpath.terminal import log
@@ -56,14 +55,18 @@ class LocalTraining:
         checkpoint: Checkpoint | None = None,
         marks: Standing | None = None,
     ) -> Outcome:
-        recipe, training, set_aside = model.spec.recipe, work.training, SetAside()
-        screen = screen_for(recipe, Scorer.load_tissue_model(model, self.hardware))
-        modality = modality_for(recipe, self.tiles, screen, slide_labels=training.slide_labels)
-        draw = (work.round - 1) % training.draws + 1 if model.spec.trained else work.round
+        spec, training, set_aside = model.spec, work.training, SetAside()
+        cases = with_doubts(cases, marks or {})
+        modality = modality_for(
+            *(spec.recipe, spec.architecture, cases, self.tiles),
+            stage=training.stage(work.round, spec.architecture),
+            tissue_model=Scorer.load_tissue_model(model, self.hardware),
+            slide_labels=training.slide_labels,
+        )
+        draw = (work.round - 1) % training.draws + 1 if spec.trained else work.round
         mining_rng, rng, _ = self._generators(work, work.round)
         *_, draw_rng = self._generators(work, draw)
 
-        cases = with_doubts(cases, marks or {})
         minable = [case for case in self._to_mine(work, cases) if modality.offers(case, False)]
         mined = self._mined(work, model, minable, modality, mining_rng, checkpoint)
         if mined.round == work.round:
@@ -74,7 +77,7 @@ class LocalTraining:
             for region in mined.regions(case)
             if not region.intersects(case.doubted)
         ]
-        benign = benign_regions(cases, marks or {}, set_aside)
+        benign = benign_regions(cases, marks or {}, modality, set_aside)
         ordinary = draw_samples(cases, modality, training, draw_rng, set_aside)
         samples = with_mined(ordinary, regions, training, work.mining.share, rng, benign)
         seed = int(draw_rng.integers(2**31))

@@ -12,7 +12,7 @@ from fedpath.records import Record, Stored, toml_line, toml_string
 from fedpath_client.hours import parse_window
 
 MIN_PATIENTS = 5
-_USUAL_SUBGROUPS = ("subtype", "procedure", "organ", "preparation", "scanner")
+_USUAL_SUBGROUPS = ("subtype", "procedure", "organ", "preparation", "scanner", "concordance")
 
 _TEMPLATE = """\
 # This site's own settings. The coordinator can neither read nor change them.

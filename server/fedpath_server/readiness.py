@@ -46,7 +46,7 @@ def check_plan(plan: Plan, hub: Hub, federation: Federation) -> PlanReadiness:
     survey = Survey(
         architecture=spec.architecture,
         arguments=spec.arguments,
-        recipe=plan.recipe.replace(tissue_model=None),
+        recipe=plan.recipe.naming_tissue_model(None),
         slide_labels=plan.training.slide_labels,
         subgroups=plan.evaluation.subgroups,
     )

@@ -42,6 +42,7 @@ class Code(StrEnum):
     IMAGE_UNSUPPORTED = "image-unsupported"
     BAD_RESOLUTION = "bad-resolution"
     PATCH_SIZE = "patch-size"
+    NOT_A_MAMMOGRAM = "not-a-mammogram"
     NO_TISSUE = "no-tissue"
     POOR_TISSUE = "poor-tissue"
     OUTLINES_UNREADABLE = "outlines-unreadable"
@@ -64,6 +65,7 @@ class Code(StrEnum):
     SHAPE_SKIPPED = "shape-skipped"
     OUTLINES_OFF_TISSUE = "outlines-off-tissue"
     REPEATED_IMAGE = "repeated-image"
+    ODD_VIEWS = "odd-views"
     FEW_PATIENTS = "few-patients"
     NO_GPU = "no-gpu"
 
@@ -75,6 +77,7 @@ WARNINGS = frozenset(
         Code.SHAPE_SKIPPED,
         Code.OUTLINES_OFF_TISSUE,
         Code.REPEATED_IMAGE,
+        Code.ODD_VIEWS,
         Code.FEW_PATIENTS,
         Code.NO_GPU,
     }

@@ -32,7 +32,7 @@ class CaseError(CodedError):
 
 
 class ImageError(CaseError):
-    """A slide or a patch cannot be read."""
+    """An image cannot be read."""
 
     code = Code.IMAGE_UNREADABLE
 

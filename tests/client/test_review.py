@@ -18,18 +18,22 @@ from fedpath.errors import StateError
 from fedpath.outlines.asap import asap_xml
 from fedpath.plan.training import Mining, Training
 from fedpath_client import local_round
+from fedpath_client.cohort.manifest import read_manifest
+from fedpath_client.cohort.readers import boxes_of
 from fedpath_client.prediction.predicting import predict
 from fedpath_client.prediction.results import ResultFolder
 from fedpath_client.review.desk import Desk
 from fedpath_client.review.marks import Mark, Marks
 from fedpath_client.review.views import slide_view, worklist
 from fedpath_client.training.batches import Batches
+from fedpath_server.demo.clinics import TRAINING_VENDORS, write_clinic
 from fedpath_server.demo.hospitals import write_pyramid
 from helpers import (
     SLIDES,
     YELLOW,
     card_of,
     command,
+    density_detector,
     run,
     save_bundle,
     scorer_of,
@@ -272,3 +276,25 @@ def test_the_worklist_puts_doubt_first_and_lists_changed_calls(site):
         slide_view(
             desk, next(i for i in desk.state().items.values() if i.case.path == cases[5].path)
         )
+
+
+def test_a_mammogram_is_shown_with_its_saliency_and_can_be_marked(tmp_path, page):
+    write_clinic(tmp_path / "n", TRAINING_VENDORS["south"], ["test"] * 2, np.random.default_rng(1))
+    model, cases = density_detector(), read_manifest(tmp_path / "n/manifest.csv")
+    predict(cases, scorer_of(model), ResultFolder(tmp_path / "out", card_of(model)))
+    ill = next(case for case in cases if case.positive)
+    with reviewing(tmp_path, "out") as address:
+        page.goto(address)
+        page.click(f"#rows button[title='{ill.path}']")
+        expect(page.locator("#facts")).to_contain_text("This breast: positive")
+        expect(page.locator("#judgements button:visible")).to_have_count(3)
+        page.keyboard.press("n")
+        page.wait_for_timeout(1200)
+        image, heat = colours_at(page, 0.5, 0.5)
+        assert image[0] > 150 and heat[3] > 40 and "mm" in page.inner_text("#scale")
+        for key in "ht":
+            page.keyboard.press(key)
+        expect(page.locator("#regions .tag")).to_have_text(["tumour"])
+        page.goto("about:blank")
+    (mark,) = Marks(tmp_path / "out").history()
+    assert shapely.from_wkt(mark.outline).intersects(shapely.box(*boxes_of(ill.subgroups)[0][0]))

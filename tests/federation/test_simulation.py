@@ -57,12 +57,14 @@ def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_p
     (tmp_path / "plan.toml").write_text(PLAN.replace("rounds = 3", "rounds = 1"))
     variant = "[idle]\ntraining.learning_rate = 1e-9\ncohort.train_share = 0.6\n"
     variant += 'aggregation.method = "fedprox"\n[starved]\ncohort.train_share = 0.1'
+    variant += "\n[untrained]\ntraining.rounds = 0"
     (tmp_path / "variants.toml").write_text(variant)
     compare = shlex.split("server compare plan.toml --variants variants.toml --train a b --out out")
     ranking = run_json(*compare, cwd=tmp_path, status=3)
     assert "few-patients" in ranking["failed"]["starved"]
     runs = {arm["name"]: arm["runs"][0] for arm in ranking["arms"]}
     tiles = {name: result["tiles"] / 12 for name, result in runs.items()}
+    assert tiles.pop("untrained") == 0 and len(ranking["pairs"]) == 3
     assert tiles == {"as planned": 26, "pooled": 26, "only a": 10, "only b": 16, "idle": 16}
     assert all(list(result["validation"]["auc"]) == ["a", "b"] for result in runs.values())
     assert read_bundle(Path(runs["only b"]["bundle"]))[0].lineage.training_sites == ("b",)
@@ -73,4 +75,4 @@ def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_p
     mlflow = MlflowClient(f"sqlite:///{tmp_path}/out/hub/mlflow.db")
     logged = mlflow.search_runs([mlflow.get_experiment_by_name("spots").experiment_id])
     (parent,) = [r.info.run_id for r in logged if "mlflow.parentRunId" not in r.data.tags]
-    assert [r.data.tags.get("mlflow.parentRunId") for r in logged].count(parent) == 6
+    assert [r.data.tags.get("mlflow.parentRunId") for r in logged].count(parent) == 7

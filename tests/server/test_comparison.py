@@ -1,9 +1,12 @@
 import re
+from pathlib import Path
 
 import pytest
 
 from fedpath.errors import PlanError
+from fedpath.metrics.figures import Estimate
 from fedpath.plan.loading import load_plan, preset_names
+from fedpath_server.comparison.pairs import overall, pairs_of
 from fedpath_server.comparison.picture import draw_ranking
 from fedpath_server.comparison.ranking import Tried, rank
 from fedpath_server.comparison.running import as_toml
@@ -120,3 +123,29 @@ def test_the_best_plan_is_written_as_it_ran(tmp_path, name):
 def test_a_plan_that_does_not_fit_the_sites_is_refused_before_any_training(changes, message):
     with pytest.raises(PlanError, match=message):
         check_sites(PLAN.replace(**changes), ["a", "b", "c"], ["B", "elsewhere"])
+
+
+def test_the_mammography_study_crosses_its_three_questions(tmp_path):
+    plan = load_plan("mammography")
+    plan = plan.replace(recipe=plan.recipe.replace(clahe={"clip_limit": 4}))
+    found = read_variants(Path(__file__).parents[2] / "examples/mammography/study.toml", plan)
+    study = arms(Study(plan=plan, variants=found, repeats=1, folds=4, baselines=False), ["a"], None)
+    kinds = {
+        (bool(p.training.rounds), bool(p.recipe.clahe), p.cohort.validate_concordance)
+        for p in (arm.plan for arm in study)
+    }
+    assert len(study) == len(kinds) == 8 and sum(arm.may_be_best for arm in study) == 2
+    for arm in study:
+        (tmp_path / "plan.toml").write_text(as_toml(arm.plan))
+        assert load_plan(str(tmp_path / "plan.toml")) == arm.plan
+
+
+def test_pairs_are_tested_once_each_and_seeds_add_no_certainty():
+    def auc(value):
+        return Estimate(value=value, low=value - 0.0392, high=value + 0.0392)
+
+    values = {"low": 0.7, "high": 0.76, "twin": 0.76}
+    found = {name: {"auc": overall([[auc(value)] * 3] * 2)} for name, value in values.items()}
+    first, _, last = pairs_of(found)
+    assert (first.better, first.worse, last.p, last.adjusted) == ("high", "low", 1, 1)
+    assert (first.p, first.adjusted) == pytest.approx((0.0027, 0.0081), rel=0.01)  # z is 3

@@ -11,7 +11,7 @@ from fedpath_server.importing import import_model
 from fedpath_server.registry import Registry
 from fedpath_server.rounds.base_model import base_model
 from fedpath_server.rounds.origin import origin_of
-from helpers import PATCHES, base_of, random_model, save_bundle
+from helpers import PATCHES, SLIDES, base_of, random_model, save_bundle
 
 PLAN = load_plan("demo").replace(model={"architecture": "test_resnet", "base": "random"})
 
@@ -40,7 +40,7 @@ def test_an_import_names_what_it_lacks(hub, file):
 
 
 def test_a_classifier_for_other_classes_may_be_a_base_but_not_an_incumbent(hub, file):
-    network = build_network("test_resnet", 96)
+    network = build_network("test_resnet", SLIDES)
     network.reset_classifier(1000)
     file.write_bytes(weights_of(network.state_dict()))
     base = base_of(PLAN.replace(model=PLAN.model.replace(base=str(file))))

@@ -48,7 +48,10 @@ def cores():
 )
 def test_folding_batch_normalisation_changes_no_score(architecture, side, left):
     torch.manual_seed(0)
-    network, tiles = build_network(architecture, side), torch.randn(2, 3, side, side)
+    network, tiles = (
+        build_network(architecture, SLIDES.replace(tile_px=side)),
+        torch.randn(2, 3, side, side),
+    )
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             for values in (module.weight, module.bias, module.running_mean, module.running_var):

@@ -10,11 +10,11 @@ from helpers import SLIDES, model_of, random_model, save_bundle, scorer_of, text
 
 @pytest.mark.parametrize(("name", "count"), [("densenet-valid", 391_234), ("patch-cnn", 606_898)])
 def test_parameter_counts(name, count):
-    assert sum(p.numel() for p in build_network(name, 0).parameters()) == count
+    assert sum(p.numel() for p in build_network(name, SLIDES).parameters()) == count
 
 
 def test_the_tissue_network():
-    features = build_network("tissue-cnn", 360).features
+    features = build_network("tissue-cnn", SLIDES).features
     assert sum(p.numel() for p in features.parameters()) == 22_560
     assert features(torch.zeros(1, 3, 360, 360)).numel() == 40_344
 
@@ -22,7 +22,7 @@ def test_the_tissue_network():
 @pytest.mark.parametrize(("side", "cells"), [(279, 1), (295, 2), (1287, 64)])
 def test_densenet_output_side(side, cells):
     with torch.inference_mode():
-        logits = build_network("densenet-valid", 279).eval().dense(torch.zeros(1, 3, side, side))
+        logits = build_network("densenet-valid", SLIDES).eval().dense(torch.zeros(1, 3, side, side))
     assert logits.shape == (1, 2, cells, cells)
 
 
@@ -33,17 +33,17 @@ def test_timm_backbones_round_trip_and_score(name):
 
 
 def test_normalisation_follows_the_pretrained_weights():
-    assert expected_normalisation(build_network("resnet18", 96)).mean == (0.485, 0.456, 0.406)
+    assert expected_normalisation(build_network("resnet18", SLIDES)).mean == (0.485, 0.456, 0.406)
 
 
 @pytest.mark.parametrize("name", ["resnet19", "resnet18.nonsense"])
 def test_an_unknown_architecture_is_named(name):
     with pytest.raises(PlanError, match=name):
-        build_network(name, 96)
+        build_network(name, SLIDES)
 
 
 def test_a_model_that_gives_nan_is_an_error_not_a_negative():
-    network = build_network("patch-cnn", 96)
+    network = build_network("patch-cnn", SLIDES)
     network.window.bias.data.fill_(torch.nan)
     with pytest.raises(BundleError, match="not a number"):
         scorer_of(model_of(network, "patch-cnn", SLIDES)).tiles(texture(96, 96)[None])

@@ -8,9 +8,10 @@ from fedpath.errors import FedpathError, MessageError
 from fedpath.messages.calls import MAX_CLOCK_DIFFERENCE_SECONDS
 from fedpath.messages.replies import Reason
 from fedpath.messages.tasks import Compare, Job, Score, Survey, Task, Train, Validate
-from fedpath.plan.recipe import Recipe
+from fedpath.plan.recipe import AnyRecipe
 from fedpath.records import Stored
 from fedpath_client.approvals import Approvals
+from fedpath_client.cohort.readers import CONCORDANCE_COLUMN
 from fedpath_client.hours import is_open
 from fedpath_client.site import Site
 
@@ -52,10 +53,10 @@ def check_policy(site: Site, job: Job) -> None:
     if settings.role == "train" and isinstance(work, Train | Survey):
         mining = work.mining if isinstance(work, Train) else job.plan.mining
         for column in mining.subgroup if mining.enabled else ():
-            if column.strip().lower() not in settings.subgroups:
-                raise DeclinedError(
-                    Reason.NOT_ALLOWED, f"`subgroups` in site.toml lacks {column!r}."
-                )
+            _require_column(site, column)
+    cohort = work.cohort if isinstance(work, Train | Validate) else job.plan.cohort
+    if settings.role == "train" and (cohort.train_concordance or cohort.validate_concordance):
+        _require_column(site, CONCORDANCE_COLUMN)
     if settings.require_approval:
         if not _follows_its_plan(job):
             raise MessageError("the task does not follow the plan that it names")
@@ -67,6 +68,11 @@ def check_policy(site: Site, job: Job) -> None:
     hours = settings.working_hours
     if isinstance(work, Survey) and hours and not is_open(hours, datetime.now()):
         raise DeclinedError(Reason.CLOSED, "A check does not wait for the working hours.")
+
+
+def _require_column(site: Site, column: str) -> None:
+    if column.strip().lower() not in site.settings.subgroups:
+        raise DeclinedError(Reason.NOT_ALLOWED, f"`subgroups` in site.toml lacks {column!r}.")
 
 
 def _follows_its_plan(job: Job) -> bool:
@@ -90,5 +96,5 @@ def _follows_its_plan(job: Job) -> bool:
     return follows and is_named and _pixels(subject.recipe) == _pixels(plan.recipe)
 
 
-def _pixels(recipe: Recipe) -> Recipe:
-    return recipe.replace(tissue_model=None)
+def _pixels(recipe: AnyRecipe) -> AnyRecipe:
+    return recipe.naming_tissue_model(None)

@@ -61,7 +61,7 @@ def _vetted(site: Site, split: Split, cases: list[Case], work: Survey) -> Vettin
 
 def _obstacle(site: Site, work: Survey, usable: dict[Split, list[Case]]) -> Reason | None:
     try:
-        build_network(work.architecture, work.recipe.network_px, work.arguments)
+        build_network(work.architecture, work.recipe, work.arguments)
     except PlanError as error:
         log.warning("%s", error)
         return Reason.BAD_MODEL
@@ -72,7 +72,7 @@ def _obstacle(site: Site, work: Survey, usable: dict[Split, list[Case]]) -> Reas
         if len(Disclosures.open(site.disclosures_file).looks) >= site.settings.look_budget:
             return Reason.LOOKS_SPENT
         return Reason.FEW_PATIENTS if counts_of(cases).smaller_class < minimum else None
-    modality = modality_for(work.recipe, slide_labels=work.slide_labels)
+    modality = modality_for(work.recipe, work.architecture, cases, slide_labels=work.slide_labels)
     if not all(any(modality.offers(case, tumour) for case in cases) for tumour in (False, True)):
         return Reason.NO_SAMPLES
     return Reason.FEW_PATIENTS if counts_of(cases).patients < minimum else None

@@ -17,11 +17,16 @@ from fedpath.imaging.patch import is_patch, read_patch, read_pixels
 from fedpath.imaging.slide import Slide
 from fedpath.imaging.tissue import OVERVIEW_MPP, Tissue, find_tissue
 from fedpath.imaging.view import SlideView
+from fedpath.mammography.breast import breast_mask
+from fedpath.mammography.reading import read_mammogram
+from fedpath.mammography.tags import is_mammogram
 from fedpath.outlines.reading import read_outlines
-from fedpath.plan.recipe import Recipe
-from fedpath_client.checking.pictures import annotated, fitted
+from fedpath.plan.mammography import MammogramRecipe
+from fedpath.plan.recipe import AnyRecipe, Recipe
+from fedpath_client.checking.pictures import annotated, fitted, with_breast
 from fedpath_client.cohort.case import Case
 from fedpath_client.cohort.problem import Problem
+from fedpath_client.cohort.readers import boxes_of
 
 _OVERVIEW_PX = 1024
 _PROBES, _PROBE_PX, _DEEP_PX = 4, 64, 2048
@@ -29,7 +34,7 @@ _PROBES, _PROBE_PX, _DEEP_PX = 4, 64, 2048
 
 @dataclass(frozen=True)
 class Scrutiny:
-    recipe: Recipe | None = None
+    recipe: AnyRecipe | None = None
     """With one, sizes and resolutions are checked against it too."""
     deep: bool = False
     """Decode every tile of every slide."""
@@ -41,6 +46,7 @@ class Examined:
     case: Case
     problems: list[Problem] = field(default_factory=list)
     is_slide: bool = False
+    is_mammogram: bool = False
     pixels_digest: bytes | None = None
     """Equal for two files with the same image."""
     picture: Pixels | None = None
@@ -59,6 +65,11 @@ class Examined:
 def examine(case: Case, scrutiny: Scrutiny, *, picture_patch: bool = False) -> Examined:
     """A fault in the image does not hide one in the outlines."""
     result, recipe = Examined(case), scrutiny.recipe
+    if isinstance(recipe, MammogramRecipe) or (not recipe and is_mammogram(case.path)):
+        result.is_mammogram = True
+        with result.noting_errors():
+            _examine_mammogram(result, scrutiny.picture_px)
+        return result
     slide = tissue = None
     with result.noting_errors():
         if recipe:
@@ -102,10 +113,27 @@ def examine(case: Case, scrutiny: Scrutiny, *, picture_patch: bool = False) -> E
     return result
 
 
+def _examine_mammogram(result: Examined, picture_px: int) -> None:
+    path = result.case.path
+    image, boxes = read_mammogram(path), [b for own in boxes_of(result.case.subgroups) for b in own]
+    result.pixels_digest = hashlib.sha1(image.pixels.tobytes(), usedforsecurity=False).digest()
+    result.picture = with_breast(image.pixels, None, [], picture_px)
+    mask, (height, width) = breast_mask(path, image), image.pixels.shape
+    result.picture = with_breast(image.pixels, mask, boxes, picture_px)
+    for box in boxes:
+        left, top, right, bottom = (np.array(box) * len(mask) / height).astype(int)
+        if not mask[top : bottom + 1, left : right + 1].any():
+            result.note(
+                Code.OUTLINES_OFF_SLIDE,
+                f"A box on {path.name} lies off the breast. Give it in that file's own pixels, of "
+                f"which there are {width} x {height}.",
+            )
+
+
 def _probe(slide: Slide, tissue: Tissue, scrutiny: Scrutiny) -> None:
     if tissue.gaps:
         raise tissue.gaps[0]
-    if recipe := scrutiny.recipe:
+    if isinstance(recipe := scrutiny.recipe, Recipe):
         SlideView(slide, recipe.mpp, None, recipe.colour_profile).read(0, 0, 1, 1)
     if scrutiny.deep:
         for level, downsample in enumerate(slide.header.downsamples):

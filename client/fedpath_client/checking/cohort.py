@@ -16,6 +16,7 @@ from fedpath.terminal import progress
 from fedpath_client.checking.cases import Examined, Scrutiny, examine
 from fedpath_client.checking.pictures import ContactSheets
 from fedpath_client.cohort.case import Case, Split
+from fedpath_client.cohort.exams import exams_of, oddities
 from fedpath_client.cohort.problem import Problem
 
 _PATCHES_PICTURED = 80
@@ -51,9 +52,11 @@ def check_cases(
     """`cases` have their splits."""
     report = CohortReport()
     first_with: dict[bytes, Case] = {}
+    mammograms: list[Case] = []
     with progress("Checking cases", len(cases)) as advance:
         for result in _examine_all(cases, scrutiny):
             case = result.case
+            mammograms += [case] * result.is_mammogram
             if result.pixels_digest:
                 _check_repeat(result, first_with.setdefault(result.pixels_digest, case))
             faults = [problem.code for problem in result.problems if not problem.is_warning]
@@ -67,12 +70,20 @@ def check_cases(
                         "AUC only, and trains only in a plan with training.slide_labels.",
                         case.row,
                     )
-            if sheets and (result.picture is not None or result.is_slide):
+            if sheets and (result.picture is not None or result.is_slide or result.is_mammogram):
                 detail = faults[0] if faults else f"{case.label or 'no label'}, {case.split}"
                 sheets.add(
                     result.picture, case.path.name, f"row {case.row}: {detail}", bool(faults)
                 )
             advance(1)
+    for exam in exams_of(mammograms):
+        if odd := oddities(exam):
+            report.note(
+                Code.ODD_VIEWS,
+                f"The exam with {exam[0].case.path.name} has {odd}. It is used as it is; if that "
+                "is wrong, correct `exam`, `laterality` or `view`.",
+                exam[0].case.row,
+            )
     return report
 
 

@@ -1,4 +1,4 @@
-"""`client inspect`: how one slide, patch or file of outlines is understood."""
+"""`client inspect`: how one image or file of outlines is understood."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,8 @@ from fedpath.imaging.geometry import polygons
 from fedpath.imaging.patch import is_patch, read_pixels
 from fedpath.imaging.readers.choice import open_reader
 from fedpath.imaging.slide import MAX_MPP, MIN_MPP
+from fedpath.mammography.reading import read_mammogram
+from fedpath.mammography.tags import is_mammogram
 from fedpath.outlines.asap import asap_xml
 from fedpath.outlines.groups import Groups
 from fedpath.outlines.qupath import qupath_geojson
@@ -20,6 +22,7 @@ from fedpath.outlines.shapes import NamedArea
 from fedpath.terminal import print_table
 from fedpath_client.checking.cases import Scrutiny, examine
 from fedpath_client.cohort.case import Case
+from fedpath_client.cohort.exams import View
 from fedpath_client.cohort.problem import Problem
 from fedpath_client.cohort.scanning import stem_of
 
@@ -65,10 +68,36 @@ class Inspection:
         self.problems = list(dict.fromkeys([*self.problems, *problems]))
 
     def image(self, case: Case, deep: bool, out: Path) -> None:
-        if case.annotation is None and is_patch(case.path, None, case.mpp):
+        if is_mammogram(case.path):
+            self._mammogram(case)
+        elif case.annotation is None and is_patch(case.path, None, case.mpp):
             height, width, _ = read_pixels(case.path)[0].shape
             self.facts.update(kind="patch", width=width, height=height, mpp=case.mpp)
             return
+        else:
+            self._slide(case)
+        examined = examine(case, Scrutiny(deep=deep, picture_px=_PICTURE_PX))
+        self.problems += examined.problems
+        if examined.picture is not None:
+            out.mkdir(parents=True, exist_ok=True)
+            picture = out / f"{stem_of(case.path)}.check.png"
+            Image.fromarray(examined.picture).save(picture)
+            self.facts["picture"] = str(picture)
+
+    def _mammogram(self, case: Case) -> None:
+        image, view = read_mammogram(case.path), View.of(case)
+        self.facts.update(
+            kind="mammogram",
+            format=image.format,
+            width=image.pixels.shape[1],
+            height=image.pixels.shape[0],
+            inverted=image.inverted,
+            mm_per_px=image.mm_per_px,
+            laterality=view.laterality or None,
+            view=view.view or None,
+        )
+
+    def _slide(self, case: Case) -> None:
         reader = open_reader(case.path)
         reader.close()
         header = reader.header
@@ -84,13 +113,6 @@ class Inspection:
             bounds_origin=list(header.bounds_origin),
             colour_profile=header.icc_profile is not None,
         )
-        examined = examine(case, Scrutiny(deep=deep, picture_px=_PICTURE_PX))
-        self.problems += examined.problems
-        if examined.picture is not None:
-            out.mkdir(parents=True, exist_ok=True)
-            picture = out / f"{stem_of(case.path)}.check.png"
-            Image.fromarray(examined.picture).save(picture)
-            self.facts["picture"] = str(picture)
 
     def outlines(self, path: Path, groups: Groups, export: Path | None) -> None:
         outlines = read_outlines(path)

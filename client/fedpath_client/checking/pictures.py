@@ -2,17 +2,20 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
+import shapely
 from PIL import Image, ImageDraw, ImageFont
 from shapely.geometry.base import BaseGeometry
 
-from fedpath.arrays import Pixels
+from fedpath.arrays import Mask, Pixels
 from fedpath.imaging.geometry import polygons
 from fedpath.imaging.pixels import resized
 from fedpath.imaging.tissue import Tissue
+from fedpath.mammography.agreement import Box
 
 _TISSUE_RGB, _TUMOUR_RGB = (0, 150, 60), (255, 215, 0)
 _COLUMNS, _ROWS, _GAP_PX, _CAPTION_PX, _LEGEND_PX = 8, 10, 12, 34, 30
@@ -28,11 +31,20 @@ def fitted(image: Pixels, side_px: int) -> Pixels:
 
 def annotated(tissue: Tissue, tumour: BaseGeometry, side_px: int) -> Pixels:
     picture = fitted(tissue.overview, side_px)
+    return _outlined(picture, tissue.mask, tumour, tissue.scale * max(tissue.mask.shape) / side_px)
+
+
+def with_breast(pixels: Pixels, mask: Mask | None, boxes: Sequence[Box], side_px: int) -> Pixels:
+    picture = np.dstack([(fitted(pixels, side_px) >> 8).astype(np.uint8)] * 3)
+    drawn = shapely.MultiPolygon([shapely.box(*box) for box in boxes])
+    return picture if mask is None else _outlined(picture, mask, drawn, max(pixels.shape) / side_px)
+
+
+def _outlined(picture: Pixels, tissue: Mask, tumour: BaseGeometry, scale: float) -> Pixels:
     height, width = picture.shape[:2]
-    mask = (resized(tissue.mask.view(np.uint8) * 255, width, height) > 127).view(np.uint8)
+    mask = (resized(tissue.view(np.uint8) * 255, width, height) > 127).view(np.uint8)
     contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(picture, contours, -1, _TISSUE_RGB, 1 + side_px // 1000)
-    scale = tissue.scale * max(tissue.mask.shape) / side_px
+    cv2.drawContours(picture, contours, -1, _TISSUE_RGB, 1 + max(height, width) // 1000)
     rings = [
         (np.asarray(ring.coords) / scale).round().astype(np.int32)
         for polygon in polygons(tumour)

@@ -52,8 +52,8 @@ def check(manifest_path: Path, site: Site | None, scrutiny: Scrutiny, out: Path)
         if not manifest.uses("patient"):
             report.note(
                 Code.NO_PATIENT_COLUMN,
-                "No row names a `patient`, so each is its own patient. If one patient has "
-                "several rows, fill that column in, or they may fall in different splits.",
+                "No row names a `patient`, so each row or exam is its own. If one patient has "
+                "several, fill that column in, or they may fall in different splits.",
             )
     sheets.flush()
 

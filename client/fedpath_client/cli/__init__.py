@@ -9,7 +9,7 @@ for command in (
     *(archive.manifest, archive.split, archive.check, archive.inspect),
     *(federation.init, federation.start, federation.pull, federation.withdraw),
     *(oversight.status, oversight.approve, oversight.audit),
-    *(models.predict, measuring.evaluate, measuring.score),
+    *(models.predict, measuring.evaluate, measuring.score, measuring.agreement),
     *(reviewing.triage, reviewing.review),
 ):
     app.command()(command)

@@ -17,7 +17,7 @@ Deep = Annotated[bool, typer.Option("--deep", help="Decode every tile; slow on r
 
 
 def manifest(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Searched for slides and patches.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Searched for images.")],
     out: Annotated[Path | None, typer.Option(help="By default DIR/manifest.csv.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -81,7 +81,7 @@ def check(
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A slide, a patch or a file of outlines.")],
+    file: Annotated[Path, typer.Argument(help="An image, or a file of outlines.")],
     annotation: Annotated[Path | None, typer.Option(help="Outlines to draw on the slide.")] = None,
     mpp: Mpp = None,
     groups: Annotated[
@@ -94,7 +94,7 @@ def inspect(
     out: Pictures = _PICTURES,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show how one file is understood, with a picture for a slide."""
+    """Show how one file is understood, with a picture for a slide or a mammogram."""
     from fedpath.errors import CaseError
     from fedpath.imaging.slide import where_unstated
     from fedpath.outlines.groups import GROUPS_FILE, read_groups

@@ -1,12 +1,13 @@
 """Commands that measure a model, offline."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedpath.terminal import EXIT_SET_ASIDE, JsonFlag, SubgroupOption, log, print_json
+from fedpath.terminal import EXIT_SET_ASIDE, JsonFlag, SubgroupOption, log, print_json, print_table
 from fedpath_client.cli.options import (
     FROC_HELP,
     HERE,
@@ -44,6 +45,8 @@ def evaluate(
     from fedpath_client.cohort.case import SetAside
     from fedpath_client.cohort.manifest import read_manifest
     from fedpath_client.cohort.splits import assign_splits, with_splits
+    from fedpath_client.evaluation.associations import check_sizes
+    from fedpath_client.evaluation.outcomes import case_outcome
     from fedpath_client.site import Site
 
     card, loaded = read_bundle(model)
@@ -65,6 +68,7 @@ def evaluate(
         )
         cases = with_splits(cases, assign_splits(cases, {}))
     cases = _in_split(cases, split, manifest)
+    check_sizes([*map(case_outcome, cases)])
 
     from fedpath.inference.hardware import Hardware
     from fedpath.inference.scorer import Scorer
@@ -72,7 +76,10 @@ def evaluate(
 
     hardware, set_aside = Hardware.choose(mixed_precision=not full_precision), SetAside()
     scorers = (Scorer.load(each, hardware) for each in models)
-    _report(outcomes_on_same_cases(scorers, cases, set_aside), settings, set_aside, as_json)
+    outcomes = outcomes_on_same_cases(scorers, cases, set_aside)
+    if card.spec.recipe.modality == "mammography":
+        log.info("The figures count breasts, each with the mean score of its views.")
+    _report(outcomes, settings, set_aside, as_json)
 
 
 def score(
@@ -98,6 +105,32 @@ def score(
     cases = _in_split(cases, split if cases[0].split else Rows.ALL, manifest)
     outcomes = outcomes_of_detections(cases, detections, set_aside, threshold)
     _report([outcomes], settings, set_aside, as_json)
+
+
+def agreement(manifest: Manifest, as_json: JsonFlag = False) -> None:
+    """Show how well two readers' boxes on positive mammograms agree."""
+    from statistics import median
+
+    from fedpath.errors import ManifestError
+    from fedpath.mammography.agreement import BANDS
+    from fedpath_client.cohort.manifest import read_manifest
+    from fedpath_client.cohort.readers import CONCORDANCE_COLUMN, agreements
+
+    cases = read_manifest(manifest)
+    if not (found := agreements(cases)):
+        raise ManifestError(f"{manifest} needs positive rows with both `box_a` and `box_b`.")
+    patients = {c.patient: c.subgroups.get(CONCORDANCE_COLUMN) for c in cases if c.positive}
+    counts = Counter((band or "without boxes").lower() for band in patients.values())
+    if as_json:
+        images = [{"path": str(c.path), **a._asdict(), "band": a.band} for c, a in found.items()]
+        print_json({"images": images, "patients": counts})
+        return
+    rows: list[Sequence[object]] = []
+    for band in (*reversed(BANDS), "without boxes"):
+        overlaps = [one.iou for one in found.values() if one.band == band]
+        middle = f"{median(overlaps):.2f}" if overlaps else ""
+        rows.append((band, len(overlaps) or "", middle, counts[band]))
+    print_table(("concordance", "images", "median IoU", "positive patients, by their worst"), rows)
 
 
 def _in_split(cases: "list[Case]", split: Rows, manifest: Path) -> "list[Case]":

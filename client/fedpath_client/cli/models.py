@@ -22,6 +22,8 @@ from fedpath_client.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from fedpath.records import Record
+    from fedpath_client.prediction.breasts import Summary
     from fedpath_client.prediction.patients import PatientStage
     from fedpath_client.prediction.row import Prediction
 
@@ -30,7 +32,7 @@ _ROWS_PRINTED = 20
 
 def predict(
     model: Bundle,
-    inputs: Annotated[list[Path], typer.Argument(help="Slides, patches, folders or manifests.")],
+    inputs: Annotated[list[Path], typer.Argument(help="Images, folders or manifests.")],
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
     triage: Annotated[
         Path | None, typer.Option(help="The folder that `client triage` wrote, to sort slides by.")
@@ -39,7 +41,7 @@ def predict(
     full_precision: FullPrecision = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Call each input and stage each patient, with a heatmap and lesions for each slide."""
+    """Call each slide, patch or mammogram, with its heatmap; then each patient or exam."""
     from fedpath.bundle import read_bundle
     from fedpath_client.prediction.inputs import cases_of
     from fedpath_client.prediction.results import TABLE_FILE, ResultFolder
@@ -63,11 +65,21 @@ def predict(
     predictions = predict_cases(cases, scorer, results, sorter)
     patients = {prediction.patient for prediction in predictions}
     stages = [stage for stage in results.stages() if stage.patient in patients]
+    shown = {(prediction.patient, prediction.exam) for prediction in predictions}
+    breasts, exams = (
+        [s for s in own if (s.patient, s.exam) in shown] for own in results.summaries()
+    )
     if as_json:
-        rows, staged = [row.model_dump() for row in predictions], [s.model_dump() for s in stages]
-        print_json({"predictions": rows, "patients": staged})
+        tables: dict[str, Sequence[Record]] = {
+            "predictions": predictions,
+            "patients": stages,
+            "breasts": breasts,
+            "exams": exams,
+        }
+        print_json({name: [dict(row) for row in rows] for name, rows in tables.items()})
     else:
         _print(predictions, stages)
+        _print_exams(breasts, exams)
         print(f"Results: {out / TABLE_FILE}")
         if any(prediction.files for prediction in predictions):
             print(f"To look at them: client review {shlex.quote(str(out))}")
@@ -91,7 +103,8 @@ def _print(predictions: "Sequence[Prediction]", stages: "Sequence[PatientStage]"
             )
             for p in predictions
         ]
-        print_table(("case", "call", "score", "largest, mm", ""), rows)
+        has_sizes = any(p.largest_mm for p in predictions)
+        print_table(("case", "call", "score", "largest, mm" * has_sizes, ""), rows)
     tallies: dict[str, Counter[str]] = {
         "Calls": Counter(p.call or "not called" for p in predictions),
         "Of these": Counter(note for p in predictions for note in notes(p)),
@@ -100,3 +113,22 @@ def _print(predictions: "Sequence[Prediction]", stages: "Sequence[PatientStage]"
     for title, counts in tallies.items():
         if counts:
             print(f"{title}: {', '.join(f'{n} {word}' for word, n in sorted(counts.items()))}.")
+
+
+def _print_exams(breasts: "Sequence[Summary]", exams: "Sequence[Summary]") -> None:
+    if 0 < len(breasts) <= _ROWS_PRINTED:
+        rows = [
+            (
+                b.patient or Path(b.exam or "").name,
+                b.laterality or "?",
+                b.call or "not called",
+                "" if b.score is None else f"{b.score:.3f}",
+                b.odd_views or "",
+            )
+            for b in breasts
+        ]
+        print_table(("patient or exam", "breast", "call", "score", ""), rows)
+    if counts := Counter(exam.call or "not called" for exam in exams):
+        print(f"Exams: {', '.join(f'{n} {word}' for word, n in sorted(counts.items()))}.")
+    if odd := [exam.odd_views for exam in exams if exam.odd_views]:
+        print(f"Exams without just the four standard views: {len(odd)}. The first has {odd[0]}.")

@@ -71,6 +71,8 @@ def triage(
     elif (negative_rate, micro_rate, macro_rate) != (None, None, None):
         raise typer.BadParameter("Give --negative-rate, --micro-rate and --macro-rate, or none.")
     card, loaded = read_bundle(model)
+    if card.spec.recipe.modality == "mammography":
+        raise typer.BadParameter(f"{model} reads mammograms, and triage is for slides.")
     halves = fit_and_judge(manifest, judge, Site.find(folder))
     results, set_aside = ResultFolder(out, card), SetAside()
     scorer = Scorer.load(loaded, Hardware.choose(mixed_precision=not full_precision))

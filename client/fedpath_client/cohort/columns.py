@@ -18,3 +18,4 @@ SPLITS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+FINDINGS = {"mass": 0, "calcification": 1, "calcifications": 1, "other": None}

@@ -16,6 +16,7 @@ import numpy as np
 from fedpath.errors import ImageError, ManifestError
 from fedpath.files import read_text
 from fedpath.imaging import archive
+from fedpath.mammography.tags import exam_by_name, is_mammogram, tags_of
 from fedpath_client.cohort.columns import LABELS, SPLITS
 from fedpath_client.cohort.scanning import Found, scan, stem_of
 from fedpath_client.cohort.table import Row, Table, read_table, rows_of
@@ -64,7 +65,7 @@ def draft(folder: Path) -> Draft:
     if packed:
         return Draft("PatchCamelyon", [r for file in packed for r in _archive_rows(file, folder)])
     if not found.images:
-        raise ManifestError(f"{folder} holds no slide or patch image. Check the path.")
+        raise ManifestError(f"{folder} holds no image. Check the path.")
     if labels := next((t for t in found.tables if t.name.lower() == "train_labels.csv"), None):
         table = _kaggle_table(labels, read_table(labels, "id"), found.images, folder)
         note = f"Images without a label are left out: {max(0, len(found.images) - len(table))}."
@@ -72,6 +73,8 @@ def draft(folder: Path) -> Draft:
 
     stems = [stem_of(image).lower() for image in found.images]
     result = _by_folders(folder, found)
+    if is_mammogram(found.images[0]):
+        return _mammograms(result, found.images, folder)
     if any(map(_CAMELYON16.fullmatch, stems)) and (known := _labels_in(found, "reference")):
         return _camelyon16(result, stems, known)
     if any(map(_CAMELYON17.fullmatch, stems)) and (known := _labels_in(found, "stage_labels")):
@@ -126,6 +129,17 @@ def _labels_in(found: Found, name: str) -> dict[str, str]:
             except csv.Error as cause:
                 raise ManifestError(f"{table} is not valid CSV ({cause}). Restore it.") from None
     return labels
+
+
+def _mammograms(plain: Draft, images: Sequence[Path], folder: Path) -> Draft:
+    rows = []
+    for row, image in zip(plain.rows, images, strict=True):
+        tags, named = tags_of(image), exam_by_name(Path(_relative(image, folder)))
+        exam = tags.exam or named or row["path"]
+        whose = {"patient": tags.patient or named or exam, "exam": exam}
+        rows.append(row | whose | {"laterality": tags.laterality, "view": tags.view})
+    note = "Check `patient` and `exam`, which come from the tags or, failing those, the names."
+    return Draft("mammograms", rows, [note])
 
 
 def _camelyon16(plain: Draft, stems: Sequence[str], labels: dict[str, str]) -> Draft:

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -10,11 +10,21 @@ from typing import TypeVar
 from fedpath.codes import Code
 from fedpath.errors import ManifestError
 from fedpath.imaging.slide import MAX_MPP, MIN_MPP
+from fedpath.mammography.agreement import BANDS
+from fedpath.mammography.tags import SIDES
 from fedpath.outlines.groups import Groups, read_groups
 from fedpath_client.cohort.case import Case
-from fedpath_client.cohort.columns import COLUMNS, FLAGS, LABELS, SIZES, SPLITS
+from fedpath_client.cohort.columns import COLUMNS, FINDINGS, FLAGS, LABELS, SIZES, SPLITS
+from fedpath_client.cohort.exams import EXAM_COLUMNS, VIEWS, implied_patient
 from fedpath_client.cohort.layouts import folder_of, table_of
 from fedpath_client.cohort.problem import Problem
+from fedpath_client.cohort.readers import (
+    BOX_COLUMNS,
+    CONCORDANCE_COLUMN,
+    MAX_BOXES,
+    parse_boxes,
+    with_concordance,
+)
 from fedpath_client.cohort.table import Row, Table, parse_number
 
 _MAX_PROBLEMS_SHOWN = 20
@@ -52,12 +62,12 @@ def parse_manifest(path: Path, *, labelled: bool = True, split_later: bool = Fal
     """Raises only if no row can be understood."""
     manifest = Manifest(path, table_of(path), [], [])
     if not manifest.table:
-        raise ManifestError(f"{path} lists no cases. Add one row for each slide or patch.")
+        raise ManifestError(f"{path} lists no cases. Add one row for each image.")
     _check_columns(path, list(manifest.table[0][1]), labelled)
     folder = folder_of(path)
     groups = read_groups(folder)
     # Once a column is in use, a blank in it is an oversight, and guessing could leak a patient.
-    in_use = filter(manifest.uses, ["patient"] if split_later else ["patient", "split"])
+    in_use = filter(manifest.uses, ["patient", "exam", *["split"] * (not split_later)])
     required = ["path", "label", *in_use] if labelled else ["path"]
 
     by_file: dict[str, Case] = {}
@@ -90,6 +100,8 @@ def parse_manifest(path: Path, *, labelled: bool = True, split_later: bool = Fal
                 f"patient {patient!r} is elsewhere {spelling!r}; write them alike, or unlike"
             )
         manifest.cases.append(case)
+    if not manifest.problems and manifest.uses(BOX_COLUMNS[1]):
+        manifest.cases[:] = with_concordance(manifest.cases)
     return manifest
 
 
@@ -104,9 +116,12 @@ def require_files(manifest: Path, cases: Sequence[Case]) -> None:
 
 def _check_columns(path: Path, columns: list[str], labelled: bool) -> None:
     """Other columns are free, so a near miss such as `patient_id` would be ignored unnoticed."""
-    for column in columns:
-        for known in set(COLUMNS).difference(columns):
-            renamed = column.replace("_", "").replace(" ", "") in (f"{known}id", f"{known}path")
+    meant = (*COLUMNS, *EXAM_COLUMNS, *BOX_COLUMNS) if _has_views(columns) else COLUMNS
+    for column in (name for name in columns if name not in meant):
+        for known in set(meant).difference(columns):
+            joined = column.replace("_", "").replace(" ", "")
+            renamed = joined in (f"{known}id", f"{known}path", known.replace("_", ""))
+            renamed |= (known, joined) in (("view", "viewposition"), ("laterality", "side"))
             renamed |= known == "annotation" and column in ("outline", "outlines", "xml")
             if renamed or difflib.get_close_matches(column, [known], cutoff=0.85):
                 raise ManifestError(
@@ -115,6 +130,11 @@ def _check_columns(path: Path, columns: list[str], labelled: bool) -> None:
                 )
     if labelled and "label" not in columns:
         raise ManifestError(f"{path} has no `label` column. Add one, with 0 or 1 in each row.")
+
+
+def _has_views(columns: Collection[str]) -> bool:
+    """Whether it lists mammograms. Slides can have a `laterality` too, in words of their own."""
+    return not {"view", "view_position", "viewposition", *BOX_COLUMNS}.isdisjoint(columns)
 
 
 @dataclass(frozen=True)
@@ -127,10 +147,13 @@ class _Cells:
         self.problems.append(Problem(code=code, row=self.number, message=message))
 
     def case(self, folder: Path, groups: Groups) -> Case:
-        row = self.row
+        row, named = self.row, self.row["path"].replace("\\", "/").replace("\0", "?")
+        if _has_views(row):
+            self._check_mammogram()
+        patient = row.get("patient") or row.get("exam") or implied_patient(folder, Path(named))
         return Case(
             path=self._located("path", folder),
-            patient=row.get("patient") or row["path"].replace("\\", "/"),
+            patient=patient or named,
             label=self._choice("label", LABELS),
             annotation=self._located("annotation", folder) if row.get("annotation") else None,
             split=self._choice("split", SPLITS),
@@ -141,6 +164,21 @@ class _Cells:
             subgroups={name: cell for name, cell in row.items() if name not in COLUMNS},
             size=SIZES.get(row.get("label", "").lower()),
         )
+
+    def _check_mammogram(self) -> None:
+        self._choice("laterality", SIDES)
+        self._choice("view", dict.fromkeys(map(str.lower, VIEWS)))
+        self._choice("benign", FLAGS)
+        self._choice("finding", FINDINGS)
+        self._choice(CONCORDANCE_COLUMN, {str(band): band for band in BANDS})
+        for column in BOX_COLUMNS:
+            try:
+                parse_boxes(self.row.get(column, ""))
+            except ValueError:
+                self.report(
+                    f"{column} {self.row[column]!r:.80} is no box; write left, top, right and "
+                    f"bottom in pixels, as 120 340 260 455, with | between up to {MAX_BOXES} boxes"
+                )
 
     def _located(self, column: str, folder: Path) -> Path:
         cell = self.row[column].replace("\\", "/").replace("\0", "?")

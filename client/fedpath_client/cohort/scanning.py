@@ -10,6 +10,7 @@ from fedpath.errors import ImageError
 from fedpath.imaging import archive
 from fedpath.imaging.readers.choice import reader_for
 from fedpath.imaging.readers.scanner import ScannerReader, dicom_series
+from fedpath.mammography.tags import is_mammogram
 from fedpath.outlines import reading
 
 # A few that no reader opens are listed too, so that they are refused by name and not passed over.
@@ -66,7 +67,11 @@ def scan(folder: Path) -> Found:
                 if lower.endswith(suffixes):
                     paths.append(here / name)
             # Archives name DICOM files by number or UID as often as with .dcm.
-            if lower.endswith(".dcm") or "." not in name or lower.rpartition(".")[2].isdigit():
+            if (
+                lower.endswith((".dcm", ".dicom"))
+                or "." not in name
+                or lower.rpartition(".")[2].isdigit()
+            ):
                 dicoms.append(here / name)
         series = dicom_series(dicoms) if dicoms else []
         found.images.extend([here] if len(series) == 1 and here != folder else series)
@@ -76,6 +81,8 @@ def scan(folder: Path) -> Found:
 
 def _is_other_image(file: Path, beside_dicom_slide: bool) -> bool:
     """For a file without a telling suffix. A broken image is listed too, to be refused."""
+    if is_mammogram(file):
+        return True
     try:
         plain = reader_for(file) is not ScannerReader
     except ImageError:

@@ -7,10 +7,15 @@ from collections.abc import Mapping, Sequence
 from fedpath.errors import ManifestError
 from fedpath.plan.training import CohortChoice
 from fedpath_client.cohort.case import Case
+from fedpath_client.cohort.readers import well_agreed
 from fedpath_client.cohort.splits import assign_folds
 
 
 def validation_cases(cases: Sequence[Case], choice: CohortChoice) -> list[Case]:
+    return well_agreed(_kept_for_validation(cases, choice), choice.validate_concordance)
+
+
+def _kept_for_validation(cases: Sequence[Case], choice: CohortChoice) -> list[Case]:
     if choice.folds is None:
         return [case for case in cases if case.split == "val"]
     pool = [case for case in cases if case.split != "test"]
@@ -26,8 +31,9 @@ def validation_cases(cases: Sequence[Case], choice: CohortChoice) -> list[Case]:
 
 def training_cases(cases: Sequence[Case], choice: CohortChoice, seed: int) -> list[Case]:
     """For one seed, a smaller share's patients are among a larger one's."""
-    validating = {case.patient for case in validation_cases(cases, choice)}
+    validating = {case.patient for case in _kept_for_validation(cases, choice)}
     pool = [case for case in cases if case.split != "test" and case.patient not in validating]
+    pool = well_agreed(pool, choice.train_concordance)
     positive = {case.patient for case in pool if case.positive}
     kept: set[str] = set()
     for stratum in (positive, {case.patient for case in pool} - positive):

@@ -9,6 +9,7 @@ from fedpath.metrics.outcome import Outcome
 from fedpath.metrics.significance import Test, tests_of
 from fedpath.plan.schema import Evaluation
 from fedpath.terminal import print_table
+from fedpath_client.evaluation.associations import Association, associations, print_associations
 from fedpath_client.evaluation.subgroups import compare_and_test, find_subgroups, measure_subgroup
 
 
@@ -16,12 +17,13 @@ from fedpath_client.evaluation.subgroups import compare_and_test, find_subgroups
 class Measurement:
     comparison: Comparison
     subgroups: Mapping[str, SubgroupFigures]
+    associations: Sequence[Association]
 
     @classmethod
     def of(cls, models: Sequence[Sequence[Outcome]], settings: Evaluation) -> Self:
         groups = find_subgroups(models[0], settings.subgroups)
         subgroups = {group.title: measure_subgroup(group, models, settings) for group in groups}
-        return cls(compare_and_test(models, settings), subgroups)
+        return cls(compare_and_test(models, settings), subgroups, associations(models[0]))
 
     @property
     def tests(self) -> list[Test]:
@@ -32,6 +34,7 @@ class Measurement:
             **_as_json(self.comparison),
             "subgroups": {title: _as_json(s.comparison) for title, s in self.subgroups.items()},
             "tests": [test.model_dump(exclude={"site"}) for test in self.tests],
+            "associations": [one.model_dump() for one in self.associations],
         }
 
     def print(self) -> None:
@@ -68,6 +71,9 @@ class Measurement:
                     for t, f in groups.items()
                 ],
             )
+        if self.associations:
+            print()
+            print_associations(self.associations)
         if tests := self.tests:
             print()
             print_table(

@@ -24,10 +24,12 @@ def outcomes_on_same_cases(
     for scorer in scorers:
         outcomes = {}
         with progress("Scoring cases", len(cases), Stage.SCORING) as advance:
-            modality = modality_for(scorer.spec.recipe, cache, heatmaps=heatmaps)
+            spec = scorer.spec
+            modality = modality_for(spec.recipe, spec.architecture, cases, cache, heatmaps=heatmaps)
             for finding in modality.examine(cases, scorer, set_aside):
-                outcomes[finding.case.path] = finding.outcome
+                if finding.outcome:
+                    outcomes[finding.case.path] = finding.outcome
                 advance(1)
         results.append(outcomes)
     readable = [case.path for case in cases if case.path not in set_aside]
-    return [[outcomes[path] for path in readable] for outcomes in results]
+    return [[outcomes[path] for path in readable if path in outcomes] for outcomes in results]

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
-from fedpath.arrays import Pixels, Points
+from fedpath.arrays import Floats, Pixels, Points
 from fedpath.inference.scorer import Scorer
 from fedpath.metrics.outcome import Outcome
+from fedpath.plan.training import Augmentation
 from fedpath_client.cohort.case import Case, SetAside
+
+if TYPE_CHECKING:
+    from albumentations import Compose
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,8 @@ class Finding:
     """What a model made of a labelled case."""
 
     case: Case
-    outcome: Outcome
+    outcome: Outcome | None
+    """None if it counts together with an earlier case, as a breast's second view does."""
     tiles: int
     """How many tiles it took."""
     false_regions: Sequence[BaseGeometry] = ()
@@ -39,7 +44,27 @@ class Modality(Protocol):
     def read_tile(self, case: Case, x: float, y: float) -> Pixels:
         """The sample centred there, as the recipe prepares it."""
 
+    def targets(self, case: Case, x: float, y: float) -> Floats:
+        """What else a network's own loss may know of that sample."""
+
+    def augmenter(self, settings: Augmentation) -> "Compose": ...
+
+    def clear_of_tumour(self, case: Case, area: BaseGeometry) -> BaseGeometry:
+        """The part of an area, marked as benign, from which normal samples may be drawn."""
+
     def examine(
         self, cases: Sequence[Case], scorer: Scorer, set_aside: SetAside
     ) -> Iterator[Finding]:
         """One finding for each case that is not added to `set_aside`."""
+
+
+class Stained:
+    """What slides and patches have in common."""
+
+    def targets(self, case: Case, x: float, y: float) -> Floats:
+        return np.empty(0, np.float32)
+
+    def augmenter(self, settings: Augmentation) -> "Compose":
+        from fedpath_client.training.augmentation import augmenter  # slow to import
+
+        return augmenter(settings)

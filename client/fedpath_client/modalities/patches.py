@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import shapely
+from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Pixels, Points
 from fedpath.errors import CaseError
@@ -16,11 +17,11 @@ from fedpath.logits import logit_of
 from fedpath.plan.recipe import Recipe
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.evaluation.outcomes import case_outcome
-from fedpath_client.modalities.interface import Finding
+from fedpath_client.modalities.interface import Finding, Stained
 
 
 @dataclass(frozen=True)
-class Patches:
+class Patches(Stained):
     recipe: Recipe
 
     def offers(self, case: Case, tumour: bool) -> bool:
@@ -33,6 +34,9 @@ class Patches:
 
     def read_tile(self, case: Case, x: float = 0, y: float = 0) -> Pixels:
         return read_patch(case.path, self.recipe, case.mpp)
+
+    def clear_of_tumour(self, case: Case, area: BaseGeometry) -> BaseGeometry:
+        return area if self.offers(case, tumour=False) else shapely.Polygon()
 
     def examine(
         self, cases: Sequence[Case], scorer: Scorer, set_aside: SetAside

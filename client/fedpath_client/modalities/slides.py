@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import shapely
 from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Pixels, Points
@@ -16,7 +17,7 @@ from fedpath.files import fingerprint
 from fedpath.imaging.cache import TileCache
 from fedpath.imaging.geometry import points_within, rasterise
 from fedpath.imaging.slide import Slide
-from fedpath.imaging.tissue import Tissue, find_tissue
+from fedpath.imaging.tissue import OVERVIEW_MPP, Tissue, find_tissue
 from fedpath.imaging.view import SlideView
 from fedpath.inference.cells import Heatmap
 from fedpath.inference.detections import find_detections
@@ -27,7 +28,7 @@ from fedpath.inference.screen import Screen
 from fedpath.plan.recipe import Recipe
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.evaluation.heatmaps import heatmap_outcome
-from fedpath_client.modalities.interface import Finding
+from fedpath_client.modalities.interface import Finding, Stained
 
 MAX_OPEN_SLIDES = 128
 _ENOUGH_DRAWS = 20
@@ -42,7 +43,7 @@ def _open_slide(path: Path, mpp: float | None, _fingerprint: str) -> Slide:
 
 
 @dataclass(frozen=True)
-class Slides:
+class Slides(Stained):
     recipe: Recipe
     cache: TileCache | None = None
     screen: Screen | None = None
@@ -90,6 +91,11 @@ class Slides:
         side = self.recipe.tile_px
         left, top = (int(centre / view.scale) - side // 2 for centre in (x, y))
         return view.read(left, top, side, side)
+
+    def clear_of_tumour(self, case: Case, area: BaseGeometry) -> BaseGeometry:
+        with Slide(case.path, case.mpp) as slide:
+            tumour = shapely.union_all([case.read_tumour(slide.header), case.doubted])
+        return area.difference(tumour.buffer(_TUMOUR_MARGIN_CELLS * OVERVIEW_MPP / slide.mpp))
 
     def examine(
         self, cases: Sequence[Case], scorer: Scorer, set_aside: SetAside

@@ -24,7 +24,7 @@ def cases_of(inputs: Sequence[Path], mpp: float | None) -> list[Case]:
             continue
         files = scan(source).images if source.is_dir() else [source]
         if not files:
-            raise ManifestError(f"{source} holds no slide or patch image. Check the path.")
+            raise ManifestError(f"{source} holds no image. Check the path.")
         # A DICOM slide's own folder names it better than any one of its files does.
         if (
             source.is_dir()

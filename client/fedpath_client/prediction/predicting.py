@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fedpath.appearance import SlideAppearance, outside_scope
@@ -16,9 +18,13 @@ from fedpath.inference.heatmap import make_heatmap
 from fedpath.inference.scorer import Scorer
 from fedpath.logits import probability
 from fedpath.metrics.staging import NODE_COLUMN, call_of
+from fedpath.plan.mammography import MammogramRecipe
 from fedpath.terminal import log, progress
 from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.cohort.exams import EXAM_COLUMNS
+from fedpath_client.modalities.choice import mammograms_for
 from fedpath_client.modalities.patches import Patches
+from fedpath_client.prediction.mammograms import predict_mammograms
 from fedpath_client.prediction.results import ResultFolder, Source
 from fedpath_client.prediction.row import Prediction
 from fedpath_client.prediction.slide_files import OVERLAY_SIDE_PX, write_slide_files
@@ -34,22 +40,40 @@ _NOT_REACHED = "The run ended before this case. Repeat the command."
 def predict(
     cases: Sequence[Case], scorer: Scorer, results: ResultFolder, triage: Triage | None = None
 ) -> list[Prediction]:
+    cases = [_as_before(case, results.predictions.get(str(case.path))) for case in cases]
+    for row in _others(cases, results):
+        if row.status in ("failed", "pending") and not Path(row.path).exists():
+            results.drop(row)  # a wrong path, which the manifest no longer has
     revisions = {case: _revision(case, scorer) for case in cases}
+    spec, whose = scorer.spec, {case: _whose(case) for case in cases}
+    predictions = partial(_predictions, scorer=scorer, results=results)
+    if isinstance(spec.recipe, MammogramRecipe):
+        earlier_rows = (row for row in results.predictions.values() if row.status == "ok")
+        known = [_as_before(Case(Path(row.path), ""), row) for row in earlier_rows]
+        cohort = {case.path: case for case in (*filter(lambda c: c.path.exists(), known), *cases)}
+        modality = mammograms_for(
+            spec.recipe, spec.architecture, [cohort[p] for p in sorted(cohort)]
+        )
+        predictions = partial(predict_mammograms, modality=modality, scorer=scorer, results=results)
+        for case in cases:
+            view = modality.views[case]
+            whose[case] |= {name: getattr(view, name) or None for name in EXAM_COLUMNS}
+            hanging = [
+                other and _revision(other.case, scorer) for other in modality.hanging_of(view)
+            ]
+            revisions[case] = sha256(ascii(hanging).encode())[:32]
 
     def add(case: Case, prediction: Prediction, content: str | None = None) -> None:
-        moved = results.moved(content) if content else []
-        for row in moved:
+        for row in results.moved(content) if content else ():
             results.drop(row)
-        whose = _whose(case, [results.predictions.get(prediction.path), *moved])
-        sorted_row = sorted_by(triage, prediction.replace(**whose), results.record_of)
+            if not case.patient and row.patient:
+                whose[case] = {"patient": row.patient, **row.cells}
+        sorted_row = sorted_by(triage, prediction.replace(**whose[case]), results.record_of)
         is_new = prediction is not results.predictions.get(prediction.path)
         results.add(
             sorted_row, Source(revision=revisions[case], content=content) if is_new else None
         )
 
-    for row in _others(cases, results):
-        if row.status in ("failed", "pending") and not Path(row.path).exists():
-            results.drop(row)  # a wrong path, which the manifest no longer has
     waiting = []
     for case in cases:
         earlier = results.finished(case.path, revisions[case])
@@ -62,7 +86,7 @@ def predict(
     try:
         with progress("Predicting", len(waiting)) as advance:
             save_at = 0.0
-            for case, prediction in _predictions(waiting, scorer, results):
+            for case, prediction in predictions(waiting):
                 add(case, prediction, case.content() if prediction.files else None)
                 if (now := time.monotonic()) >= save_at:
                     results.save()
@@ -75,17 +99,24 @@ def predict(
     return [results.predictions[str(case.path)] for case in cases]
 
 
-def _whose(case: Case, earlier: Sequence[Prediction | None]) -> dict[str, str | None]:
-    """A slide that is named without its manifest stays its patient's."""
-    if not case.patient and (known := next((row for row in earlier if row and row.patient), None)):
-        return {"patient": known.patient, "node": known.node}
+def _as_before(case: Case, earlier: Prediction | None) -> Case:
+    """A file that is named without its manifest keeps what that said of it."""
+    if not earlier or case.patient:
+        return case
+    cells = earlier.cells | {name: cell for name, cell in case.subgroups.items() if cell}
+    return replace(case, patient=earlier.patient or "", subgroups=cells)
+
+
+def _whose(case: Case) -> dict[str, str | None]:
     return {"patient": case.patient or None, "node": case.subgroups.get(NODE_COLUMN) or None}
 
 
 def _others(cases: Sequence[Case], results: ResultFolder) -> list[Prediction]:
     """These patients' rows that this run does not list."""
     patients, paths = {case.patient for case in cases}, {str(case.path) for case in cases}
-    return [r for r in results.predictions.values() if r.patient in patients and r.path not in paths]
+    return [
+        r for r in results.predictions.values() if r.patient in patients and r.path not in paths
+    ]
 
 
 def _revision(case: Case, scorer: Scorer) -> str:
@@ -96,10 +127,10 @@ def _revision(case: Case, scorer: Scorer) -> str:
 def _predictions(
     cases: Sequence[Case], scorer: Scorer, results: ResultFolder
 ) -> Iterator[tuple[Case, Prediction]]:
-    set_aside, recipe, patches = SetAside(), scorer.spec.recipe, []
+    set_aside, recipe, patches = SetAside(), scorer.spec.tiling, []
 
     def failed(case: Case) -> tuple[Case, Prediction]:
-        return case, Prediction(path=str(case.path), status="failed", problem=set_aside[case.path])
+        return case, Prediction.failed(case.path, set_aside[case.path])
 
     for case in cases:
         try:
@@ -112,6 +143,7 @@ def _predictions(
             yield failed(case)
     for finding in Patches(recipe).examine(patches, scorer, set_aside):
         case, outcome = finding.case, finding.outcome
+        assert outcome
         score, call = (
             float(probability(outcome.score)),
             "positive" if outcome.called else "negative",
@@ -138,7 +170,7 @@ def _predict_slide(case: Case, scorer: Scorer, results: ResultFolder) -> Predict
     largest_um = max(spans_um or [speck.diameter_um for speck in specks], default=0)
     unanalysed = int(heatmap.unanalysed.sum())
     appearance = SlideAppearance(slide.mpp, tissue.stain)
-    if unlike := "; ".join(outside_scope(appearance, results.card.seen, spec.recipe.mpp)):
+    if unlike := "; ".join(outside_scope(appearance, results.card.seen, spec.tiling.mpp)):
         log.warning("%s is outside the model's scope, in %s.", case.path, unlike)
     prediction = Prediction(
         path=str(case.path),

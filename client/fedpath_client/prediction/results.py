@@ -1,6 +1,7 @@
 """An output folder's tables and record. Later runs add to them, but only with the same model."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import Field
@@ -9,17 +10,16 @@ from fedpath.bundle import ModelCard, sha256
 from fedpath.errors import StateError
 from fedpath.records import Record, Sha256, Stored
 from fedpath_client.cohort.table import write_table
+from fedpath_client.prediction.breasts import Summary, summaries
 from fedpath_client.prediction.patients import PatientStage, patient_stages
 from fedpath_client.prediction.row import Prediction
 from fedpath_client.prediction.slide_record import RECORD_SUFFIX, SlideRecord
 
-SUFFIXES = (
-    *(RECORD_SUFFIX, ".csv", ".lesions.csv", ".detections.xml", ".detections.geojson"),
-    *(".heatmap.tif", ".overlay.png"),
-)
-"""Of each slide's files."""
+_OF_IMAGES = (RECORD_SUFFIX, ".heatmap.tif", ".overlay.png")
+_OF_SLIDES = (*_OF_IMAGES, ".csv", ".lesions.csv", ".detections.xml", ".detections.geojson")
 TABLE_FILE = "predictions.csv"
 PATIENTS_FILE = "predictions.patients.csv"
+BREASTS_FILE, EXAMS_FILE = "predictions.breasts.csv", "predictions.exams.csv"
 RECORD_FILE = "predictions.json"
 OUTDATED_FOLDER = "outdated"
 
@@ -39,6 +39,7 @@ class Results(Stored):
     """The probability from which a detection made a call."""
     sources: dict[str, Source] = Field(default_factory=dict)
     passed_gate: bool = False
+    of_mammograms: bool = False
 
     @property
     def title(self) -> str:
@@ -48,7 +49,13 @@ class Results(Stored):
     def stages(self) -> list[PatientStage]:
         """Copies of a slide are one node."""
         contents = {path: source.content for path, source in self.sources.items()}
-        return patient_stages(self.predictions.values(), contents)
+        return patient_stages(() if self.of_mammograms else self.predictions.values(), contents)
+
+    def summaries(self) -> tuple[list[Summary], list[Summary]]:
+        """Of the breasts, and of the exams."""
+        return summaries(
+            self.predictions.values() if self.of_mammograms else (), self.threshold or 0
+        )
 
 
 def recorded_results(folder: Path) -> Results | None:
@@ -71,6 +78,7 @@ class ResultFolder:
                 spec_sha256=spec_sha256,
                 predictions={},
                 threshold=card.spec.thresholds.calling_probability,
+                of_mammograms=card.spec.recipe.modality == "mammography",
             )
         if self._results.spec_sha256 != spec_sha256:
             raise StateError(
@@ -118,15 +126,24 @@ class ResultFolder:
     def stages(self) -> list[PatientStage]:
         return self._results.stages()
 
+    def summaries(self) -> tuple[list[Summary], list[Summary]]:
+        return self._results.summaries()
+
     def save(self) -> None:
         self._results.save(self.folder / RECORD_FILE)
-        rows = (dict(prediction).values() for prediction in self.predictions.values())
-        write_table(self.folder / TABLE_FILE, list(Prediction.model_fields), rows)
-        rows = (dict(stage).values() for stage in self.stages())
-        write_table(self.folder / PATIENTS_FILE, list(PatientStage.model_fields), rows)
+        self._write(TABLE_FILE, Prediction, self.predictions.values())
+        if self._results.of_mammograms:
+            for name, rows in zip((BREASTS_FILE, EXAMS_FILE), self.summaries(), strict=True):
+                self._write(name, Summary, rows)
+        else:
+            self._write(PATIENTS_FILE, PatientStage, self.stages())
+
+    def _write(self, name: str, kind: type[Record], rows: Iterable[Record]) -> None:
+        write_table(self.folder / name, list(kind.model_fields), (dict(r).values() for r in rows))
 
     def _files(self, stem: str | None) -> list[Path]:
-        return [self.folder / f"{stem}{suffix}" for suffix in SUFFIXES] if stem else []
+        suffixes = _OF_IMAGES if self._results.of_mammograms else _OF_SLIDES
+        return [self.folder / f"{stem}{suffix}" for suffix in suffixes] if stem else []
 
     def _claimed(self, slide: Path) -> str | None:
         """By an earlier run, even one that was killed."""

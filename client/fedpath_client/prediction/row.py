@@ -1,6 +1,7 @@
 """What is said of one case."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
 
 from fedpath.metrics.outcome import Size
 from fedpath.records import Record
@@ -14,7 +15,7 @@ class Prediction(Record):
     path: str
     score: float | None = None
     call: Size | Literal["positive"] | None = None
-    """A patch is only positive or negative."""
+    """A patch or a mammogram is only positive or negative."""
     status: Literal["ok", "partial", "failed", "pending"] = "ok"
     detections: int | None = None
     largest_mm: float | None = None
@@ -31,6 +32,18 @@ class Prediction(Record):
     outside_scope: str | None = None
     triage: Pile | None = None
     triage_reason: str | None = None
+    exam: str | None = None
+    laterality: str | None = None
+    view: str | None = None
+
+    @classmethod
+    def failed(cls, path: Path, problem: str) -> Self:
+        return cls(path=str(path), status="failed", problem=problem)
+
+    @property
+    def cells(self) -> dict[str, str]:
+        """What a manifest would say of it."""
+        return self.model_dump(include={"node", "exam", "laterality", "view"}, exclude_none=True)
 
     @property
     def is_positive(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from fedpath.arrays import Pixels
+from fedpath.arrays import Floats, Mask, Pixels
 from fedpath.files import write_atomic
 from fedpath.imaging.geometry import polygons
 from fedpath.imaging.pixels import resized
@@ -24,7 +24,7 @@ from fedpath_client.cohort.table import write_table
 from fedpath_client.prediction.slide_record import RECORD_SUFFIX, Lesion, SlideRecord
 
 OVERLAY_SIDE_PX = (1024, 2048)
-_HEAT_RGB = (255, 200, 0)
+HEAT_RGB = (255, 200, 0)
 _OUTLINE_RGB = (0, 110, 40)
 
 
@@ -54,11 +54,12 @@ def write_slide_files(
         (f"Detection {rank}: {chance:.3f}, {found.diameter_um / 1000:.2f} mm", found.outline)
         for rank, (chance, found) in enumerate(zip(chances, detections, strict=False), start=1)
     ]
+    cells = np.where(np.isinf(heatmap.logits), np.nan, probability(heatmap.logits))
     contents = {
         ".csv": "".join(["probability,x,y\n", *rows]).encode(),
         ".detections.xml": asap_xml(areas),
         ".detections.geojson": qupath_geojson(areas, slide.header.bounds_origin),
-        ".heatmap.tif": _heatmap_tiff(heatmap),
+        ".heatmap.tif": heatmap_tiff(cells, heatmap.unanalysed, heatmap.cell_px, heatmap.mpp),
         ".overlay.png": _png(overlay(tissue, heatmap, detections)),
     }
     for suffix, content in contents.items():
@@ -81,7 +82,7 @@ def overlay(tissue: Tissue, heatmap: Heatmap, detections: Sequence[Detection]) -
         for pixels, cells in zip((height, width), heatmap.logits.shape, strict=True)
     )
     opacity = 0.6 * probability(heatmap.logits[np.ix_(rows, columns)])[..., None]
-    picture = resized(tissue.overview, width, height) * (1 - opacity) + opacity * _HEAT_RGB
+    picture = resized(tissue.overview, width, height) * (1 - opacity) + opacity * HEAT_RGB
     picture[heatmap.unanalysed[np.ix_(rows, columns)]] *= 0.4
     pixels: Pixels = picture.astype(np.uint8)
     rings = [
@@ -93,20 +94,20 @@ def overlay(tissue: Tissue, heatmap: Heatmap, detections: Sequence[Detection]) -
     return pixels
 
 
-def _heatmap_tiff(heatmap: Heatmap) -> bytes:
+def heatmap_tiff(
+    values: Floats, unanalysed: Mask, cell_px: float, mpp: float | None = None
+) -> bytes:
     """Probabilities, and NaN where nothing was scored. A second image marks unanalysed tissue."""
-    values = probability(heatmap.logits).astype(np.float32)
-    values[np.isinf(heatmap.logits)] = np.nan
     file = io.BytesIO()
     with tifffile.TiffWriter(file) as tiff:
-        for image in (values, heatmap.unanalysed.view(np.uint8)):
+        for image in (values.astype(np.float32), unanalysed.view(np.uint8)):
             tiff.write(
                 image,
                 photometric="minisblack",
                 compression="zlib",
-                resolution=(1e4 / (heatmap.cell_px * heatmap.mpp),) * 2,
-                resolutionunit="CENTIMETER",
-                metadata={"cell_px": heatmap.cell_px},
+                resolution=(1e4 / (cell_px * mpp),) * 2 if mpp else None,
+                resolutionunit="CENTIMETER" if mpp else None,
+                metadata={"cell_px": cell_px},
             )
     return file.getvalue()
 

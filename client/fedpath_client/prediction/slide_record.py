@@ -1,4 +1,4 @@
-"""What triage and review need to know of one predicted slide."""
+"""What triage and review need to know of one predicted slide or mammogram."""
 
 from collections.abc import Sequence
 from typing import Literal, Self
@@ -14,10 +14,11 @@ RECORD_SUFFIX = ".record.json"
 
 
 class Lesion(Record):
-    kind: Literal["macro", "micro", "itc", "faint"]
+    kind: Literal["macro", "micro", "itc", "salient", "faint"]
     """A faint one is under the operating threshold, and makes no call."""
     probability: float
-    size_mm: float
+    size_mm: float | None
+    """A mammogram's salient region says where the model looked, and not how large a lesion is."""
     x: int
     y: int
     outline: str

@@ -10,14 +10,11 @@ from shapely.geometry.base import BaseGeometry
 from fedpath.codes import Judgement
 from fedpath.errors import CaseError
 from fedpath.imaging.geometry import polygons
-from fedpath.imaging.slide import Slide
 from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.modalities.interface import Modality
 from fedpath_client.review.marks import Mark, Marks
 
 Standing = Mapping[Case, Sequence[Mark]]
-
-_TUMOUR_MARGIN_UM = 24
-"""As for ordinary normal samples, since outlines are not exact."""
 
 
 def marks_on(cases: Sequence[Case], marks: Marks) -> Standing:
@@ -37,7 +34,7 @@ def with_doubts(cases: Sequence[Case], marks: Standing) -> list[Case]:
 
 
 def benign_regions(
-    cases: Sequence[Case], marks: Standing, set_aside: SetAside
+    cases: Sequence[Case], marks: Standing, modality: Modality, set_aside: SetAside
 ) -> list[tuple[Case, BaseGeometry]]:
     """Only in the train split, which folds do not keep to. Tumour wins where they overlap."""
     regions: list[tuple[Case, BaseGeometry]] = []
@@ -45,13 +42,9 @@ def benign_regions(
         if case.split != "train" or (benign := _area(marks.get(case, ()), benign=True)).is_empty:
             continue
         try:
-            with Slide(case.path, case.mpp) as slide:
-                tumour = shapely.union_all([case.read_tumour(slide.header), case.doubted])
+            regions += [(case, part) for part in polygons(modality.clear_of_tumour(case, benign))]
         except CaseError as error:
             set_aside.add(case, error)
-            continue
-        clear = benign.difference(tumour.buffer(_TUMOUR_MARGIN_UM / slide.mpp))
-        regions += [(case, region) for region in polygons(clear)]
     return regions
 
 

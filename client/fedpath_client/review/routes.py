@@ -59,7 +59,7 @@ def review_app(desk: Desk, token: str, reviewer: str) -> Starlette:
 
     def tile(request: Request) -> Response:
         key, *place = request.path_params.values()
-        jpeg = pictures.tile_jpeg(pictures.open_slide(desk.item(key).case), *place)
+        jpeg = pictures.tile_jpeg(pictures.open_picture(desk.item(key).case), *place)
         return Response(jpeg, media_type="image/jpeg")
 
     def heat(request: Request) -> Response:
@@ -120,7 +120,7 @@ def review_app(desk: Desk, token: str, reviewer: str) -> Starlette:
 
 
 def _drawn(item: Item, start: _Place, end: _Place) -> str:
-    slide, line = pictures.open_slide(item.case), shapely.LineString([start, end])
+    slide, line = pictures.open_picture(item.case), shapely.LineString([start, end])
     frame = shapely.box(0, 0, slide.width, slide.height)
     if not (frame.intersects(line) and 1 <= line.length <= frame.length):
         raise StateError("Nothing was saved. Draw the line across part of the image.")

@@ -8,14 +8,15 @@ from shapely.geometry.base import BaseGeometry
 from fedpath.bundle import sha256
 from fedpath.errors import FedpathError, OutlineError
 from fedpath.imaging.geometry import polygons
+from fedpath_client.cohort.readers import boxes_of
 from fedpath_client.review.desk import Desk, Item
 from fedpath_client.review.marks import Mark
-from fedpath_client.review.pictures import TILE_PX, coarsest_step, is_slide, open_slide
+from fedpath_client.review.pictures import TILE_PX, can_zoom, coarsest_step, open_picture
 
 Json = dict[str, Any]
 
 GALLERY_PAGE = 60
-_URGENCY = {None: 0, "macro": 1, "micro": 2, "itc": 3}
+_URGENCY = {None: 0, "macro": 1, "micro": 2, "positive": 2, "itc": 3}
 
 
 def region_key(outline: str) -> str:
@@ -29,6 +30,8 @@ def worklist(desk: Desk) -> Json:
     results, other = state.results, state.other
     predictions = results.predictions.values() if results else ()
     stages = {stage.patient: str(stage) for stage in results.stages()} if results else {}
+    breasts, _ = results.summaries() if results else ([], [])
+    by_side = {(one.patient, one.exam, one.laterality): dict(one) for one in breasts}
     earlier = dict(other.predictions) if other else {}
     for path, source in other.sources.items() if other else ():
         earlier[source.content or path] = earlier[path]  # which finds a slide that has moved
@@ -40,6 +43,7 @@ def worklist(desk: Desk) -> Json:
                 row.model_dump(exclude={"files", "mpp", "node"})
                 | {"key": key, "name": item.case.path.name, "split": item.case.split}
                 | {"stage": stages.get(row.patient or ""), "label": item.case.label}
+                | {"breast": by_side.get((row.patient, row.exam, row.laterality or "?"))}
                 | {"marks": len(standing.get(item.content or "", ()))}
                 | {"before": (before.call or "no call") if before else None}
                 | {"changed": bool(before and before.call != row.call)}
@@ -62,9 +66,10 @@ def worklist(desk: Desk) -> Json:
 
 
 def slide_view(desk: Desk, item: Item) -> Json:
-    content, slide, record = desk.content_of(item), open_slide(item.case), desk.record_of(item)
+    content, slide, record = desk.content_of(item), open_picture(item.case), desk.record_of(item)
     try:
-        tumour, problem = item.case.read_tumour(slide.header), None
+        boxes = [shapely.box(*box) for own in boxes_of(item.case.subgroups) for box in own]
+        tumour, problem = shapely.union_all([item.case.read_tumour(slide.header), *boxes]), None
     except OutlineError as error:
         tumour, problem = shapely.Polygon(), str(error)
     marks = desk.marks.on(content)
@@ -91,6 +96,7 @@ def slide_view(desk: Desk, item: Item) -> Json:
         "split": item.case.split,
         "label": item.case.label,
         "truth": _rings(tumour),
+        "is_mammogram": slide.header is None,
         "problem": problem,
         "regions": [shown(*region) for region in ranked],
     }
@@ -110,7 +116,7 @@ def gallery(desk: Desk, page: int) -> Json:
         named = {"slide": item.key, "name": item.case.path.name, "key": region_key(outline)}
         try:
             mark = desk.marks.on(desk.content_of(item)).get(outline)
-            return named | {"mark": _shown(mark), "is_slide": is_slide(item.case)}
+            return named | {"mark": _shown(mark), "can_zoom": can_zoom(item.case)}
         except FedpathError as error:
             return named | {"problem": str(error)}
 
@@ -121,7 +127,11 @@ def gallery(desk: Desk, page: int) -> Json:
 def standing_on(desk: Desk, mark: Mark, replaced: Mark | None = None) -> Json:
     """What now holds for that mark's region."""
     standing = desk.marks.on(mark.content).get(mark.outline)
-    return {"region": region_key(mark.outline), "mark": _shown(standing), "replaced": _shown(replaced)}
+    return {
+        "region": region_key(mark.outline),
+        "mark": _shown(standing),
+        "replaced": _shown(replaced),
+    }
 
 
 def _shown(mark: Mark | None) -> Json | None:

@@ -16,6 +16,7 @@ from fedpath.inference.features import FeatureCache, FrozenBackbone
 from fedpath.inference.hardware import Hardware
 from fedpath.messages.tasks import Train
 from fedpath.models.building import Tensors, load_network, parse_weights, weights_of
+from fedpath.models.mammography.interface import StagedNetwork
 from fedpath.plan.training import Training
 from fedpath.terminal import log
 
@@ -32,11 +33,17 @@ class Learner:
         spec, training = model.spec, work.training
         self._spec, self._hardware, self._mu = spec, hardware, work.proximal_mu
         self.network = network = hardware.place(load_network(spec, parse_weights(model.weights)[0]))
+        self._stage = training.stage(work.round, spec.architecture)
+        self._staged = staged = network if isinstance(network, StagedNetwork) else None
+
+        def rests(name: str) -> bool:
+            return spec.is_frozen(name) or bool(staged and not staged.trains(name, self._stage))
+
         for name, module in network.named_modules():
             is_settled = isinstance(module, _BatchNorm) and training.freezes_statistics(work.round)
-            module.training = not (is_settled or spec.is_frozen(f"{name}."))
+            module.training = not (is_settled or rests(f"{name}."))
         for name, parameter in network.named_parameters():
-            parameter.requires_grad = not spec.is_frozen(name)
+            parameter.requires_grad = not rests(name)
         self._backbone = FrozenBackbone(network, spec, hardware, features) if spec.trained else None
         self._parameters = [p for p in network.parameters() if p.requires_grad]
         self._shared = [p.detach().clone() for p in self._parameters] if self._mu else []
@@ -49,13 +56,17 @@ class Learner:
         self._class_weights = self._class_weights.to(hardware.device)
         self.micro_batch = training.batch_size
         if hardware.device.type == "cpu":
-            fitting = max(_CPU_PIXELS // spec.recipe.network_px**2, SMALLEST_BATCH)
+            fitting = max(_CPU_PIXELS // math.prod(spec.recipe.shape), SMALLEST_BATCH)
             self.micro_batch = min(self.micro_batch, fitting)
 
-    def step(self, tiles: Tensor, labels: Tensor, rate: float) -> Tensor:
+    def step(
+        self, tiles: Tensor, labels: Tensor, rate: float, targets: Tensor | None = None
+    ) -> Tensor:
         """Returns the batch's mean loss."""
         labels = labels.to(self._hardware.device, non_blocking=True)
-        while (loss := self._gradients(tiles, labels)) is None:
+        targets = labels if targets is None else targets.to(labels.device, non_blocking=True)
+        rate *= self._staged.rate_share(self._stage) if self._staged else 1
+        while (loss := self._gradients(tiles, labels, targets)) is None:
             if self.micro_batch <= SMALLEST_BATCH:
                 raise StateError(
                     f"{self._hardware.device} has too little free memory for {SMALLEST_BATCH} "
@@ -117,30 +128,32 @@ class Learner:
         if self._hardware.device.type == "cuda" and "gpu_random" in parts["other"]:
             torch.cuda.set_rng_state(parts["other"]["gpu_random"], self._hardware.device)
 
-    def _gradients(self, tiles: Tensor, labels: Tensor) -> Tensor | None:
+    def _gradients(self, tiles: Tensor, labels: Tensor, targets: Tensor) -> Tensor | None:
         """None if memory ran out. Leaving this frame frees what the attempt held."""
         self._optimiser.zero_grad()
         pieces = min(math.ceil(len(labels) / self.micro_batch), len(labels) // SMALLEST_BATCH)
         whole = self._class_weights[labels].sum()
         total = torch.zeros_like(whole)
         try:
-            for some, truth in zip(
-                tiles.tensor_split(pieces), labels.tensor_split(pieces), strict=True
-            ):
-                logits = self._logits(some).float()
-                loss = cross_entropy(logits, truth, self._class_weights, reduction="sum") / whole
+            parts = (tensor.tensor_split(pieces) for tensor in (tiles, labels, targets))
+            for some, truth, known in zip(*parts, strict=True):
+                loss = (self._losses(some, truth, known) * self._class_weights[truth]).sum() / whole
                 self._scaler.scale(loss).backward()
                 total += loss.detach()
         except torch.OutOfMemoryError:
             return None
         return total
 
-    def _logits(self, tiles: Tensor) -> Tensor:
-        with self._hardware.autocast():
+    def _losses(self, tiles: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+        hardware, spec = self._hardware, self._spec
+        with hardware.autocast():
+            if self._staged:
+                return self._staged.losses(hardware.inputs(tiles, spec), targets, self._stage)
             if self._backbone:
-                return self._backbone.head(self._backbone.features(tiles))
-            logits: Tensor = self.network(self._hardware.inputs(tiles, self._spec))
-        return logits
+                logits = self._backbone.head(self._backbone.features(tiles))
+            else:
+                logits = self.network(hardware.inputs(tiles, spec))
+        return cross_entropy(logits.float(), labels, reduction="none")
 
 
 def _optimiser(parameters: Iterable[nn.Parameter], training: Training) -> torch.optim.Optimizer:

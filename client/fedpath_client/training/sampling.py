@@ -58,7 +58,8 @@ def draw_samples(
         if not pool:
             raise CohortError(
                 f"No training case gives {'tumour' if tumour else 'normal'} samples. Training "
-                "needs readable cases of both classes, and positive slides need an `annotation`."
+                "needs readable cases of both classes. Positive slides need an `annotation`, and "
+                "a stage of patches needs positive mammograms with `box_a`."
             )
         # Where a case was set aside, repeats of the others keep the balance.
         samples += [pool[index] for index in np.resize(rng.permutation(len(pool)), totals[tumour])]

@@ -71,12 +71,12 @@ def fine_tune(
 
     with progress(f"Training round {work.round}", len(batches), Stage.TRAINING) as advance:
         advance(done)
-        for tiles, labels, unreadable in remaining:
+        for tiles, labels, targets, unreadable in remaining:
             for case, reason in unreadable:
                 set_aside.add(case, reason)
             if len(labels) >= SMALLEST_BATCH:
                 rate = learning_rate(work, done, len(batches))
-                loss_sum += learner.step(tiles, labels, rate) * len(labels)
+                loss_sum += learner.step(tiles, labels, rate, targets) * len(labels)
                 seen += len(labels)
             done += 1
             if checkpoint and checkpoint.is_due():

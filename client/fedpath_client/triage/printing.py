@@ -15,7 +15,9 @@ def print_triage(triage: Triage) -> None:
     for method, judged in sorted(triage.judged.items(), key=lambda one: one[0] != triage.method):
         chosen = " (chosen)" if method == triage.method else ""
         clears = "would clear" if triage.withheld or not chosen else "clears"
-        print(f"{_TITLES[method]}{chosen} {clears} {judged.share_cleared:.0%} of the judged slides.")
+        print(
+            f"{_TITLES[method]}{chosen} {clears} {judged.share_cleared:.0%} of the judged slides."
+        )
         groups = {"ready to report": judged.ready, "needs review": judged.review, "all": judged.all}
         header = ["", "slides", "errors", "error rate", "up to (95%)"]
         header += ["pathologists' errors", "Poisson p"] * (judged.all.poisson_p is not None)

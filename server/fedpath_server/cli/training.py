@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import ExitStack
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +12,23 @@ from fedpath.terminal import EXIT_ERROR, EXIT_SET_ASIDE, JsonFlag, print_json
 from fedpath_server.cli.options import HERE, Again, HubDir, LeaveOneOut, PlanSource
 
 
+class Shown(StrEnum):
+    SLIDES = "slides"
+    MAMMOGRAPHY = "mammography"
+
+
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for everything.")] = Path("fedpath-demo"),
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The folder for everything; by default named after the preset."),
+    ] = None,
+    modality: Annotated[Shown, typer.Option(help="What the hospitals have.")] = Shown.SLIDES,
 ) -> None:
     """Generate five small hospitals, then train, gate, promote, pull and predict."""
-    from fedpath_server.demo.tour import run_demo
+    from fedpath_server.demo.tour import TOURS, run_demo
 
-    if run_demo(out).verdict != "pass":
+    tour = TOURS[modality]
+    if run_demo(out or Path(f"fedpath-{tour.preset}"), tour).verdict != "pass":
         raise typer.Exit(EXIT_ERROR)
 
 

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from statistics import fmean
 
 from pydantic import Field
 
+from fedpath.metrics.figures import Estimate
+from fedpath.plan.recipe import METRIC_NAMES
 from fedpath.plan.schema import FrocConvention
 from fedpath.records import Record, Stored
 from fedpath.terminal import print_table
+from fedpath_server.comparison.pairs import Pair, overall, pairs_of, print_pairs
 from fedpath_server.comparison.study import Arm, Kind
 from fedpath_server.rounds.ledger import Run
 
@@ -33,6 +37,8 @@ class ArmResult(Record):
     """The mean over runs, sites and metrics."""
     metrics: dict[str, float]
     runs: list[RunResult]
+    may_be_best: bool = True
+    """Not if it trains nothing, or is validated on other cases than the plan."""
 
 
 class Ranking(Stored):
@@ -43,6 +49,8 @@ class Ranking(Stored):
     arms: list[ArmResult]
     failed: dict[str, str] = Field(default_factory=dict)
     """Why, for each arm with a run that could not finish. It is not ranked on its other runs."""
+    pairs: list[Pair] = Field(default_factory=list)
+    """Of the federated arms."""
 
 
 @dataclass(frozen=True)
@@ -70,17 +78,38 @@ def rank(tried: Sequence[Tried]) -> Ranking:
         score = fmean(scores) if scores else None
         results.append(
             ArmResult(
-                name=entry.arm.name, kind=entry.arm.kind, score=score, metrics=metrics, runs=own
+                name=entry.arm.name,
+                kind=entry.arm.kind,
+                score=score,
+                metrics=metrics,
+                runs=own,
+                may_be_best=entry.arm.may_be_best,
             )
         )
     results.sort(key=lambda result: -(result.score or 0))
-    ranked = (r.name for r in results if r.kind == "federated" and r.score is not None)
+    ranked = (
+        r.name for r in results if r.kind == "federated" and r.may_be_best and r.score is not None
+    )
+    federated = {e.arm.name: _estimates(e, shared) for e in tried if e.arm.kind == "federated"}
     left_out = {
         f"{metric.upper()} at {site}"
         for run in runs
         for site, metric in run.best_round.scores.keys() - shared[run.plan.cohort.fold]
     }
-    return Ranking(best=next(ranked, None), left_out=sorted(left_out), arms=results)
+    best, pairs = next(ranked, None), pairs_of(federated)
+    return Ranking(best=best, left_out=sorted(left_out), arms=results, pairs=pairs)
+
+
+def _estimates(
+    entry: Tried, shared: Mapping[int | None, set[tuple[str, str]]]
+) -> dict[str, Estimate]:
+    cells: dict[str, dict[tuple[int | None, str], list[Estimate]]] = {}
+    for run, name in product(entry.runs.values(), METRIC_NAMES):
+        fold = run.plan.cohort.fold
+        for site, figures in run.best_round.figures.items():
+            if (site, name) in shared[fold] and (estimate := figures.metric(name)):
+                cells.setdefault(name, {}).setdefault((fold, site), []).append(estimate)
+    return {name: overall(own.values()) for name, own in cells.items()}
 
 
 def _result(run: Run, folder: str, shared: set[tuple[str, str]]) -> RunResult:
@@ -117,7 +146,12 @@ def print_ranking(ranking: Ranking, convention: FrocConvention) -> None:
         rows.append((place, arm.name, arm.kind, *figures, len(arm.runs), spread, f"{tiles:,}"))
     names = [name.upper() for name in metrics]
     print_table(("", "arm", "kind", *names, "runs", "range of their scores", "tiles"), rows)
+    if ranking.pairs:
+        print()
+        print_pairs(ranking.pairs)
     print("\nMeans over the training sites' validation. No held-out site was asked.")
+    if any(arm.kind == "federated" and not arm.may_be_best for arm in ranking.arms):
+        print("An arm that trains nothing, or validates on other cases, cannot be the best plan.")
     if "froc" in metrics:
         print(f"FROC is by the {convention} convention.")
     if ranking.left_out:

@@ -48,6 +48,7 @@ class Arm:
     kind: Kind
     plan: Plan
     only_at: str | None = None
+    may_be_best: bool = True
 
 
 def read_variants(path: Path, plan: Plan) -> dict[str, Plan]:
@@ -97,7 +98,7 @@ def _merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str
             merged = {name: value for name, value in merged.items() if name not in owned[key]}
     for key, value in changes.items():
         old = merged.get(key)
-        if value is False and old is not None and not isinstance(old, bool):
+        if value is False and key != "clahe" and old is not None and not isinstance(old, bool):
             del merged[key]  # TOML has no null
         elif isinstance(value, dict) and isinstance(old, dict) and key != "subgroup":
             merged[key] = _merged(old, value)
@@ -108,7 +109,14 @@ def _merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str
 
 def arms(study: Study, sites: Sequence[str], pooled_site: str | None) -> list[Arm]:
     plans = {AS_PLANNED: study.plan, **study.variants}
-    found = [Arm(name, "federated", plan) for name, plan in plans.items()]
+    usual = study.plan.cohort.validate_concordance
+
+    def is_rival(plan: Plan) -> bool:
+        return plan.training.rounds > 0 and plan.cohort.validate_concordance == usual
+
+    found = [
+        Arm(name, "federated", plan, may_be_best=is_rival(plan)) for name, plan in plans.items()
+    ]
     if not study.baselines:
         return found
     # One site has nothing to aggregate, and would overshoot with the server's momentum.

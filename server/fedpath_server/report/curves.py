@@ -54,7 +54,7 @@ def draw_learning(run: Run) -> Figure:
     """A gap in a line is a round that the site missed."""
     rounds = run.finished_rounds
     styles = site_styles(sorted({site for entry in rounds for site in entry.sites}))
-    validated = [entry for entry in rounds if run.plan.training.validates(entry.number)]
+    validated = [entry for entry in rounds if run.plan.validates(entry.number)]
     metrics = run.plan.recipe.metrics
     figure = Figure(figsize=(WIDTH_INCHES, 3.2 + 0.22 * (len(styles) // _KEYS_IN_A_ROW)))
     panels = figure.subplots(1, 1 + len(metrics), sharex=True)

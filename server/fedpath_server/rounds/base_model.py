@@ -18,7 +18,8 @@ from fedpath.models.building import (
     parse_weights,
     weights_of,
 )
-from fedpath.plan.recipe import ModelSpec, NetworkSpec, Normalisation
+from fedpath.models.mammography.interface import StagedNetwork
+from fedpath.plan.recipe import ModelSpec, NetworkSpec, Normalisation, Recipe
 from fedpath.plan.schema import Plan
 from fedpath.records import validated
 from fedpath.terminal import log
@@ -26,11 +27,12 @@ from fedpath_server.registry import Registry
 
 _HUB_PREFIX = "hf-hub:"
 _SET_BY_THE_PLAN = ("img_size", "num_classes", "in_chans")
+_MAX_TENSORS_NAMED = 20
 
 
 def design(plan: Plan, *, download: bool = False) -> tuple[NetworkSpec, nn.Module]:
     """The plan's network, tried out, as sites will build it."""
-    choice, side = plan.model, plan.recipe.network_px
+    choice = plan.model
     architecture, arguments, published = _resolved(choice.architecture)
     fields = {
         "architecture": architecture,
@@ -43,7 +45,7 @@ def design(plan: Plan, *, download: bool = False) -> tuple[NetworkSpec, nn.Modul
     spec = validated(NetworkSpec, fields, choice.architecture, PlanError)
     torch.manual_seed(plan.seed)
     network = build_network(
-        architecture, side, spec.arguments, download=download, published=published
+        architecture, plan.recipe, spec.arguments, download=download, published=published
     )
     cut(network, choice.blocks)
     spec = spec.replace(
@@ -80,7 +82,7 @@ def base_model(plan: Plan, registry: Registry, *, whole: bool = False) -> Model:
         card, screening = read_bundle(Path(plan.recipe.tissue_model))
         if card.spec.recipe.modality != "patch":
             raise PlanError(f"recipe.tissue_model must be a patch model, and {card.name} is not.")
-        named = plan.recipe.replace(tissue_model=card.title)
+        named = plan.recipe.naming_tissue_model(card.title)
         spec = spec.replace(recipe=named)
         tissue_spec = NetworkSpec(**card.spec.model_dump(include=set(NetworkSpec.model_fields)))
         tissue_tensors, _ = parse_weights(screening.weights)
@@ -108,14 +110,17 @@ def _resolved(architecture: str) -> tuple[str, Mapping[str, Any], Mapping[str, A
 
 
 def _try_out(network: nn.Module, spec: NetworkSpec) -> None:
-    side = spec.recipe.network_px
+    if isinstance(network, StagedNetwork):  # which takes any size that a recipe allows
+        return
+    (height, width), is_tiled = spec.recipe.shape, isinstance(spec.recipe, Recipe)
     patch = getattr(getattr(network, "patch_embed", None), "patch_size", (1,))[0]
-    if side % patch:
+    if side := next((side for side in (height, width) if side % patch), None):
         raise PlanError(
-            f"{spec.architecture} would not see the edge of a {side} px tile. Set recipe.input_px "
-            f"to a multiple of {patch}, such as {side + -side % patch}."
+            f"{spec.architecture} would not see the edge of a {side} px tile. Set recipe."
+            f"{'input_px' if is_tiled else 'size_px'} to a multiple of {patch}, such as "
+            f"{side + -side % patch}."
         )
-    tile = torch.linspace(-1, 1, 3 * side * side).view(1, 3, side, side)
+    tile = torch.linspace(-1, 1, 3 * height * width).view(1, 3, height, width)
     try:
         with torch.inference_mode():
             logits = network.eval()(tile)
@@ -123,7 +128,8 @@ def _try_out(network: nn.Module, spec: NetworkSpec) -> None:
             agrees = not parts or parts.trained(parts.frozen(tile)).allclose(logits, atol=1e-5)
     except (RuntimeError, AssertionError) as cause:
         raise PlanError(
-            f"{spec.architecture} cannot take {side} px tiles ({cause}). Change recipe.tile_px."
+            f"{spec.architecture} cannot take {height} x {width} px ({cause}). "
+            f"Change recipe.{'tile_px' if is_tiled else 'size_px'}."
         ) from None
     if not agrees:
         raise PlanError(f"{spec.architecture} cannot be frozen there. Remove model.trained_blocks.")
@@ -148,9 +154,14 @@ def _load(network: nn.Module, given: Tensors, source: str, spec: NetworkSpec, wh
     names = own if spec.blocks and not whole else {**own, **given}
     unfit = [name for name in names if name not in fitting and (whole or not name.startswith(head))]
     if unfit:
+        shapes = [{name: tuple(t.shape) for name, t in tensors.items()} for tensors in (given, own)]
+        listed = "".join(
+            f"\n  {name}: {shapes[0].get(name, 'missing')} in the file, and "
+            f"{shapes[1].get(name, 'none')} in the network"
+            for name in unfit[:_MAX_TENSORS_NAMED]
+        )
         raise PlanError(
             f"{source} does not fit model.architecture with two classes: {len(unfit)} tensors are "
-            f"missing, extra or of another shape, such as {', '.join(unfit[:3])}. "
-            "Name its own architecture, or other weights."
+            f"missing, extra or of another shape. Name its architecture, or other weights.{listed}"
         )
     network.load_state_dict(fitting, strict=False)

@@ -41,6 +41,11 @@ class Coordinator:
 
     def run(self, plan: Plan, *, again: bool = False) -> Run:
         """Resumes this plan's latest run, if it has one and `again` is false."""
+        if not plan.training.rounds:
+            raise PlanError(
+                "training.rounds = 0 is only for `server compare`. To register weights as they "
+                "are, use `server import`."
+            )
         origin = origin_of(plan, self._registry)
         earlier = [
             run
@@ -117,7 +122,7 @@ class Coordinator:
         with self._ledger.training(run), self._tracker.running(run.mlflow_run_id):
             while not is_over(plan.training, run.finished_rounds):
                 if len(run.finished_rounds) == len(run.rounds):
-                    run = self._train(run)
+                    run = self._train(run) if plan.training.rounds else self._leave_untrained(run)
                 run = self._validate(run)
                 if not is_over(plan.training, run.finished_rounds):
                     with self._tracker.optionally():
@@ -175,6 +180,13 @@ class Coordinator:
         )
         return self._ledger.save(run.with_round(entry))
 
+    def _leave_untrained(self, run: Run) -> Run:
+        base = self._ledger.checkpoint(run, 0)
+        self._ledger.save_checkpoint(run, 1, base)
+        digest = base.spec.weights_sha256
+        entry = Round(number=1, weights_sha256=digest, seconds=0, updates={}, absent={})
+        return self._ledger.save(run.with_round(entry))
+
     def _starting_point(self, run: Run) -> Model:
         done, aggregation = len(run.rounds), run.plan.aggregation
         model = self._ledger.checkpoint(run, done)
@@ -186,10 +198,11 @@ class Coordinator:
         plan, entry, started = run.plan, run.rounds[-1], time.monotonic()
         answers: dict[str, Assessment] = {}
         absent: dict[str, str] = {}
-        if plan.training.validates(entry.number):
+        if plan.validates(entry.number):
             # A baseline is validated where its rivals are, or the figures could not be compared.
             # After a halt, the sites that missed the training may make up the quorum.
-            everywhere = run.only_at or any(halt.round == entry.number for halt in run.halts)
+            halted = any(halt.round == entry.number for halt in run.halts)
+            everywhere = run.only_at or halted or not entry.updates
             sites = [site for site in self.sites() if everywhere or site in entry.updates]
             quorum = min(participants(plan, self.sites()).quorum, len(sites))
             work = Validate(evaluation=plan.evaluation, cohort=plan.cohort)

@@ -18,7 +18,7 @@ def rate_scale(training: Training, rounds: Sequence[Round]) -> float:
 
 def is_over(training: Training, rounds: Sequence[Round]) -> bool:
     patience = training.stopping_patience
-    return len(rounds) >= training.rounds or (
+    return len(rounds) >= max(training.rounds, 1) or (
         patience is not None and patience in _staleness(rounds)
     )
 

@@ -22,9 +22,9 @@ class TileCache:
     """
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
-        self._folder = folder
+        self.folder, self.max_bytes = folder, max_bytes
         self._slots = max_bytes // _SLOT_BYTES
-        for file in folder.glob("*/*"):
+        for file in folder.glob("[0-9]*/*"):
             if not file.name.isdigit() or int(file.name) >= self._slots:
                 file.unlink()
 
@@ -33,7 +33,7 @@ class TileCache:
             return decode()
         digest = hashlib.sha256(key.encode(errors="surrogateescape")).digest()
         slot = int.from_bytes(digest) % self._slots
-        path = self._folder / str(slot // 1000) / str(slot)
+        path = self.folder / str(slot // 1000) / str(slot)
         with suppress(FileNotFoundError):
             stored = path.read_bytes()
             if stored.startswith(digest) and len(stored) == _KEY_BYTES + side * side * 3:

@@ -84,7 +84,8 @@ class FrozenBackbone:
 def _identity(network: nn.Module, spec: ModelSpec, hardware: Hardware) -> str:
     """Of all but the pixels that a feature depends on."""
     design = spec.model_dump_json(exclude={"weights_sha256", "thresholds", "recipe"})
-    digest = hashlib.sha256(f"{design}|{spec.recipe.input_px}|{hardware}".encode())
+    resizing = spec.recipe.model_dump(include={"input_px", "standardise"})
+    digest = hashlib.sha256(f"{design}|{resizing}|{hardware}".encode())
     for name, tensor in network.state_dict().items():
         if spec.is_frozen(name):
             digest.update(tensor.cpu().contiguous().numpy())

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Self
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from fedpath.errors import StateError
+from fedpath.models.mammography.pieces import standardised
+from fedpath.plan.mammography import MammogramRecipe
 from fedpath.plan.recipe import NetworkSpec
 
 
@@ -49,6 +52,8 @@ class Hardware:
 
     def inputs(self, images: Tensor, spec: NetworkSpec) -> Tensor:
         """From batch x height x width x RGB bytes, which is already the channels-last layout."""
+        if isinstance(spec.recipe, MammogramRecipe):
+            return self._grey_inputs(images, None if spec.recipe.standardise else spec)
         levels = [spec.normalisation.mean, spec.normalisation.std]
         # A whole row of each, since broadcasting over three values at a time is slow.
         rows = (torch.tensor(levels) * 255).unsqueeze(1).repeat(1, images.shape[2], 1)
@@ -59,6 +64,15 @@ class Hardware:
             return pixels
         resized: Tensor = interpolate(pixels, side, mode="bilinear", antialias=True)
         return resized
+
+    def _grey_inputs(self, images: Tensor, spec: NetworkSpec | None) -> Tensor:
+        """From 16 bits, with a channel for each view. A single view serves as all three colours."""
+        pixels = images.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float().div_(65535)
+        if spec is None:
+            pixels = standardised(pixels)
+        else:
+            pixels = pixels.sub_(fmean(spec.normalisation.mean)).div_(fmean(spec.normalisation.std))
+        return pixels.expand(-1, 3, -1, -1) if pixels.shape[1] == 1 else pixels
 
     @property
     def arithmetic(self) -> str:

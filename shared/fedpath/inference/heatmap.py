@@ -24,7 +24,7 @@ from fedpath.terminal import progress
 
 
 def make_heatmap(slide: Slide, tissue: Tissue, scorer: Scorer) -> Heatmap:
-    recipe = scorer.spec.recipe
+    recipe = scorer.spec.tiling
     # A model trained on loose patches saw CLAHE of each patch alone, and must see that here.
     tile_clahe = recipe.clahe if recipe.modality == "patch" else None
     slide_clahe = None if tile_clahe else recipe.clahe
@@ -68,7 +68,7 @@ def make_heatmap(slide: Slide, tissue: Tissue, scorer: Scorer) -> Heatmap:
 
 def _score_cells(cells: Integers, view: SlideView, scorer: Scorer, clahe: Clahe | None) -> Floats:
     """`cells` has rows and columns that lie close together, so they are read as one region."""
-    stride, side = scorer.spec.recipe.stride_px, scorer.spec.recipe.tile_px
+    stride, side = scorer.spec.tiling.stride_px, scorer.spec.tiling.tile_px
     first = cells.min(axis=0)
     cells = cells - first
     top, left = (first * stride + stride // 2 - side // 2).tolist()

@@ -1,5 +1,6 @@
 """A model, loaded and ready to score pixels."""
 
+import math
 import threading
 from typing import Self
 
@@ -15,6 +16,8 @@ from fedpath.inference.hardware import Hardware
 from fedpath.inference.lanes import MAX_LANES
 from fedpath.models.building import Tensors, load_network, parse_weights
 from fedpath.models.folding import fold
+from fedpath.models.mammography.baseline import explained
+from fedpath.models.mammography.interface import StagedNetwork
 from fedpath.models.unpadded import UnpaddedNetwork
 from fedpath.plan.recipe import UNPADDED_GEOMETRY, NetworkSpec
 
@@ -38,7 +41,9 @@ class Scorer:
         features: FeatureCache | None = None,
     ) -> None:
         self.spec, self.tissue_model = spec, tissue_model
-        self.batch_size = max(1, _BATCH_PIXELS[hardware.device.type] // spec.recipe.network_px**2)
+        self.batch_size = max(
+            1, _BATCH_PIXELS[hardware.device.type] // math.prod(spec.recipe.shape)
+        )
         self.region_px = _REGION_PX[hardware.device.type]
         self.hardware = hardware
         self._turn = threading.Semaphore(_AT_ONCE[hardware.device.type])
@@ -66,7 +71,7 @@ class Scorer:
 
     @torch.inference_mode()
     def tiles(self, tiles: Pixels) -> Floats:
-        """One logit for each tile of a batch."""
+        """One logit for each tile of a batch; or four, from a network that reads four views."""
         while True:
             try:
                 starts = range(0, len(tiles), self.batch_size)
@@ -94,10 +99,21 @@ class Scorer:
         """In one pass, the logit of each tile that lies in the region at the recipe's stride."""
         if not isinstance(self._network, UnpaddedNetwork):
             raise TypeError(f"{self.spec.architecture} pads, so it must run tile by tile")
-        step = self.spec.recipe.stride_px // UNPADDED_GEOMETRY[self.spec.architecture][1]
+        step = self.spec.tiling.stride_px // UNPADDED_GEOMETRY[self.spec.architecture][1]
         with self._turn, self.hardware.autocast():
             logits: Floats = _margins(self._network.dense(self._inputs(region[None]), step))[0]
         return logits
+
+    @torch.no_grad()
+    def explained(self, images: Pixels) -> tuple[Floats, list[Floats]]:
+        """The logits of mammograms, and for each view a batch of saliency maps."""
+        network, inputs = self._network, self._inputs(images)
+        with self._turn, self.hardware.autocast():
+            if isinstance(network, StagedNetwork):
+                logits, maps = network.explained(inputs)
+            else:
+                logits, maps = explained(network, inputs)
+        return _margins(logits), [view.float().cpu().numpy() for view in maps]
 
     def _inputs(self, images: Pixels | Tensor) -> Tensor:
         return self.hardware.inputs(_tensor(images), self.spec)

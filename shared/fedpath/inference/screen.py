@@ -67,7 +67,7 @@ def screen_for(recipe: Recipe, tissue_model: Scorer | None) -> Screen:
     if tissue_model:
         threshold = logit_of(tissue_model.spec.thresholds.probability)
         return Screen(
-            tissue_model.spec.recipe, lambda tiles: tissue_model.tiles(tiles) >= threshold
+            tissue_model.spec.tiling, lambda tiles: tissue_model.tiles(tiles) >= threshold
         )
     focus = Recipe(
         modality="patch", mpp=max(_FOCUS_MPP, recipe.mpp), tile_px=_FOCUS_TILE_PX, stride_px=1

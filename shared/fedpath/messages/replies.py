@@ -34,7 +34,7 @@ ADVICE = {
     Reason.WRONG_ROLE: "its role does not allow this task",
     Reason.BAD_TASK: "it could not verify the task; both sides need the same fedpath version",
     Reason.STALE_TASK: "the task had expired, or was older than its last; compare the clocks",
-    Reason.NOT_ALLOWED: "its policy does not allow this architecture, or mining by this column",
+    Reason.NOT_ALLOWED: "its policy does not allow this architecture, or the use of this column",
     Reason.NOT_APPROVED: "its admin has yet to allow the plan, with: client approve",
     Reason.CLOSED: "it is outside its working hours; a run would wait for them",
     Reason.BAD_MANIFEST: "its manifest cannot be read; its admin finds the rows in its log",

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from fedpath.messages.enrolment import SiteName
-from fedpath.plan.recipe import Architecture, Arguments, ModelSpec, Recipe
+from fedpath.plan.recipe import AnyRecipe, Architecture, Arguments, ModelSpec
 from fedpath.plan.schema import Evaluation, Plan
 from fedpath.plan.subgroups import Subgroups
 from fedpath.plan.training import CohortChoice, Mining, Training
@@ -54,7 +54,7 @@ class Survey(Record):
     kind: Literal["survey"] = "survey"
     architecture: Architecture
     arguments: Arguments = Field(default_factory=dict)
-    recipe: Recipe
+    recipe: AnyRecipe
     slide_labels: bool
     subgroups: Subgroups = Field(default_factory=dict)
 

@@ -9,15 +9,17 @@ from torch import Tensor, nn
 
 from fedpath.errors import BundleError, PlanError
 from fedpath.models.blocks import cut
+from fedpath.models.mammography.choice import staged_network
 from fedpath.models.unpadded import densenet_valid, patch_cnn, tissue_cnn
-from fedpath.plan.recipe import TISSUE_PREFIX, Arguments, NetworkSpec, Normalisation
+from fedpath.plan.mammography import STAGES, MammogramRecipe
+from fedpath.plan.recipe import TISSUE_PREFIX, AnyRecipe, Arguments, NetworkSpec, Normalisation
 
 _UNPADDED = {"densenet-valid": densenet_valid, "patch-cnn": patch_cnn, "tissue-cnn": tissue_cnn}
 
 
 def build_network(
     architecture: str,
-    side_px: int,
+    recipe: AnyRecipe,
     arguments: Arguments | None = None,
     *,
     download: bool = False,
@@ -26,23 +28,25 @@ def build_network(
     """Random, unless `download` fetches timm's weights, or those that `published` describes."""
     if architecture in _UNPADDED:
         return _UNPADDED[architecture]()
+    if architecture in STAGES and isinstance(recipe, MammogramRecipe):
+        return staged_network(architecture, recipe, arguments or {}, download)
 
     import timm  # takes seconds, which the small networks need not pay
 
     if not timm.is_model(architecture):
         raise PlanError(
-            f"Architecture {architecture!r} is unknown. Use {', '.join(_UNPADDED)} or a name "
-            f"that timm {timm.__version__} lists, such as resnet18.a1_in1k."
+            f"Architecture {architecture!r} is unknown. Use {', '.join([*_UNPADDED, *STAGES])} "
+            f"or a name that timm {timm.__version__} lists, such as resnet18.a1_in1k."
         )
     try:
         defaults = timm.get_pretrained_cfg(architecture)
         options: dict[str, Any] = {"num_classes": 2, "pretrained_cfg": published}
-        options |= {"img_size": side_px} if defaults and defaults.fixed_input_size else {}
+        options |= {"img_size": recipe.shape} if defaults and defaults.fixed_input_size else {}
         options |= (arguments or {}).items()
         return timm.create_model(architecture, download, **options)
     except Exception as cause:  # timm and the hub's client raise many unrelated kinds
         raise PlanError(
-            f"timm cannot provide {architecture} for {side_px} px tiles: {cause}\nCheck the name. "
+            f"timm cannot provide {architecture} for {recipe}: {cause}\nCheck the name. "
             "Without access to the model hub, set model.base to a safetensors file."
         ) from None
 
@@ -72,7 +76,7 @@ def parse_weights(weights: bytes) -> tuple[Tensors, Tensors]:
 
 
 def load_network(spec: NetworkSpec, tensors: Tensors) -> nn.Module:
-    network = build_network(spec.architecture, spec.recipe.network_px, spec.arguments)
+    network = build_network(spec.architecture, spec.recipe, spec.arguments)
     cut(network, spec.blocks)
     try:
         network.load_state_dict(tensors)

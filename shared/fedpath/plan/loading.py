@@ -35,7 +35,7 @@ def with_files(plan: Plan, path: Path) -> Plan:
     if plan.recipe.tissue_model:
         bundle = (path.parent / plan.recipe.tissue_model).resolve()
         read_card(bundle)
-        plan = plan.replace(recipe=plan.recipe.replace(tissue_model=str(bundle)))
+        plan = plan.replace(recipe=plan.recipe.naming_tissue_model(str(bundle)))
     if plan.model.base in _NAMED_BASES:
         return plan
     weights = (path.parent / plan.model.base).resolve()

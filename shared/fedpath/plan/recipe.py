@@ -2,8 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
+from fedpath.errors import BundleError
+from fedpath.plan.mammography import FOUR_VIEW, STAGES, MammogramRecipe
 from fedpath.records import Record, Sha256
 
 ColourProfile = Literal["ignore", "srgb"]
@@ -22,6 +24,7 @@ Architecture = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$
 ArgumentName = Literal[
     "act_layer",
     "class_token",
+    "crops",
     "depth",
     "dynamic_img_size",
     "embed_dim",
@@ -34,6 +37,9 @@ ArgumentName = Literal[
     "patch_size",
     "qkv_bias",
     "reg_tokens",
+    "sparsity",
+    "top_share",
+    "width",
 ]
 Arguments = dict[ArgumentName, bool | int | float | Annotated[str, Field(pattern=r"^\w{0,32}$")]]
 
@@ -67,8 +73,15 @@ class Recipe(Record):
         return METRIC_NAMES if self.modality == "slide" else ("auc",)
 
     @property
-    def network_px(self) -> int:
-        return self.input_px or self.tile_px
+    def shape(self) -> tuple[int, int]:
+        """Of what a network receives."""
+        return (self.input_px or self.tile_px,) * 2
+
+    def naming_tissue_model(self, name: str | None) -> Self:
+        return self.replace(tissue_model=name)
+
+    def __str__(self) -> str:
+        return f"{self.modality}, in tiles of {self.tile_px} px at {self.mpp:g} µm/px"
 
     @field_validator("clahe", mode="before")
     @classmethod
@@ -84,6 +97,19 @@ class Recipe(Record):
                 f"use at most tile_px, {self.tile_px}"
             )
         return self
+
+
+def _by_modality(value: object) -> object:
+    """So that errors speak only of the kind of recipe that was meant."""
+    if isinstance(value, Recipe | MammogramRecipe):
+        return value
+    modality = value.get("modality") if isinstance(value, dict) else None
+    if modality not in ("slide", "patch", "mammography"):
+        raise ValueError('set recipe.modality to "slide", "patch" or "mammography"')
+    return (MammogramRecipe if modality == "mammography" else Recipe).model_validate(value)
+
+
+AnyRecipe = Annotated[Recipe | MammogramRecipe, BeforeValidator(_by_modality)]
 
 
 class Normalisation(Record):
@@ -123,9 +149,16 @@ class NetworkSpec(Record):
     """The network is cut after this many."""
     trained: tuple[str, ...] = ()
     """The modules that train, where the others are frozen."""
-    recipe: Recipe
+    recipe: AnyRecipe
     normalisation: Normalisation
     thresholds: Thresholds
+
+    @property
+    def tiling(self) -> Recipe:
+        """The recipe, where only one for tiles will do."""
+        if not isinstance(self.recipe, Recipe):
+            raise BundleError("This model reads mammograms. Choose one for slides.")
+        return self.recipe
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -145,8 +178,15 @@ class ModelSpec(NetworkSpec):
         return tensor.startswith(TISSUE_PREFIX) or not trains
 
 
-def check_geometry(architecture: str, recipe: Recipe) -> None:
-    if architecture in UNPADDED_GEOMETRY:
+def check_geometry(architecture: str, recipe: AnyRecipe) -> None:
+    if isinstance(recipe, MammogramRecipe):
+        if architecture in UNPADDED_GEOMETRY:
+            raise ValueError(f"{architecture} reads tiles; use {', '.join(STAGES)} or a timm name")
+        if recipe.mlo_size_px and architecture != FOUR_VIEW:
+            raise ValueError(f"only {FOUR_VIEW} takes two sizes; remove recipe.mlo_size_px")
+    elif architecture in STAGES:
+        raise ValueError(f'{architecture} reads mammograms; set recipe.modality = "mammography"')
+    elif architecture in UNPADDED_GEOMETRY:
         tile_px, stride_px = UNPADDED_GEOMETRY[architecture]
         if recipe.input_px:
             raise ValueError(f"{architecture} takes tiles as they are; remove recipe.input_px")

@@ -7,12 +7,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from fedpath.errors import PlanError
+from fedpath.plan.mammography import FOUR_VIEW, STAGES
 from fedpath.plan.recipe import (
     UNPADDED_GEOMETRY,
+    AnyRecipe,
     Arguments,
     MetricName,
     Normalisation,
-    Recipe,
     Thresholds,
     check_geometry,
 )
@@ -26,7 +27,7 @@ FrocConvention = Literal["negative-slides", "camelyon16"]
 
 class BaseModelChoice(Record):
     architecture: str = Field(pattern=r"^(hf-hub:[\w.-]+/)?[A-Za-z0-9][A-Za-z0-9_.@-]{0,127}$")
-    """A timm name, `hf-hub:OWNER/NAME`, `densenet-valid`, `patch-cnn` or `tissue-cnn`."""
+    """A timm name, `hf-hub:OWNER/NAME`, or one of fedpath's own networks."""
     base: str = "pretrained"
     """`pretrained`, `random`, `champion`, or a safetensors file relative to the plan."""
     arguments: Arguments = Field(default_factory=dict)
@@ -86,7 +87,7 @@ class GateRules(Record):
     confidence: float = Field(0.95, gt=0.5, lt=1)
     """One-sided."""
 
-    def metrics(self, recipe: Recipe) -> list[MetricName]:
+    def metrics(self, recipe: AnyRecipe) -> list[MetricName]:
         return [name for name in recipe.metrics if name == "auc" or self.require_froc]
 
     def floor(self, name: MetricName) -> float:
@@ -104,7 +105,7 @@ class Plan(Stored):
     """The registered model to which the run adds a version."""
     seed: int = Field(0, ge=0, lt=2**32)
     model: BaseModelChoice
-    recipe: Recipe
+    recipe: AnyRecipe
     thresholds: Thresholds = Thresholds()
     cohort: CohortChoice = CohortChoice()
     training: Training = Training()
@@ -117,10 +118,18 @@ class Plan(Stored):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         check_geometry(self.model.architecture, self.recipe)
-        if self.model.architecture in UNPADDED_GEOMETRY and self.model.base == "pretrained":
+        name, training = self.model.architecture, self.training
+        if name in (*UNPADDED_GEOMETRY, FOUR_VIEW) and self.model.base == "pretrained":
+            raise ValueError(f'{name} has no pretrained weights; set model.base = "random"')
+        if name in STAGES and (self.model.blocks or self.model.trained_blocks is not None):
+            raise ValueError(f"{name} trains whole; remove model.blocks and model.trained_blocks")
+        stages, known = training.stages_of(name), STAGES.get(name, {})
+        if training.stages and not (stages and training.stages.keys() <= known.keys()):
             raise ValueError(
-                f'{self.model.architecture} has no pretrained weights; set model.base = "random"'
+                f"the stages of {name} are: {', '.join(known) or 'none'}; correct training.stages"
             )
+        if 0 < training.rounds < len(stages):
+            raise ValueError(f"{name} trains in {len(stages)} stages; raise training.rounds")
         if self.model.trained_blocks is not None and self.model.base == "random":
             raise ValueError("model.trained_blocks would freeze random weights; change model.base")
         if self.mining.subgroup and self.mining.first_round > self.training.rounds:
@@ -129,12 +138,19 @@ class Plan(Stored):
             raise ValueError("recipe.tissue_model screens slides; remove it from a patch plan")
         return self
 
+    def validates(self, round_number: int) -> bool:
+        """Only in the last stage, before which the network is not yet whole."""
+        training, name = self.training, self.model.architecture
+        is_whole = training.stage(round_number, name) == training.stage(training.rounds, name)
+        is_due = round_number % training.validate_every_rounds == 0
+        return round_number >= training.rounds or (is_whole and is_due)
+
     def as_shared(self) -> Self:
         """As sites see and approve it: without the hub's paths, or how long the hub will wait."""
         tissue_model = self.recipe.tissue_model and PurePath(self.recipe.tissue_model).name
         return self.replace(
             model=self.model.replace(base=PurePath(self.model.base).name),
-            recipe=self.recipe.replace(tissue_model=tissue_model),
+            recipe=self.recipe.naming_tissue_model(tissue_model),
             participation=Participation(),
         )
 

@@ -1,9 +1,11 @@
 """The sections of a plan that say how a model is trained."""
 
+from itertools import accumulate
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from fedpath.plan.mammography import STAGES, Band
 from fedpath.records import Record
 
 MAX_FOLDS = 20
@@ -20,6 +22,9 @@ class CohortChoice(Record):
     folds: int | None = Field(None, ge=2, le=MAX_FOLDS)
     fold: int | None = Field(None, ge=1)
     """The one that validates, while the others train."""
+    train_concordance: Band | None = None
+    validate_concordance: Band | None = None
+    """Positive patients count only if their readers agree at least this well."""
 
     @model_validator(mode="after")
     def _names_a_fold(self) -> Self:
@@ -51,7 +56,12 @@ class ClassWeights(Record):
 
 
 class Training(Record):
-    rounds: int = Field(5, ge=1, le=10_000)
+    rounds: int = Field(5, ge=0, le=10_000)
+    """With none, a comparison validates the base model as it is."""
+    stages: dict[Word, Annotated[float, Field(ge=0, le=1e6)]] = Field(
+        default_factory=dict, max_length=8
+    )
+    """Their shares of the rounds, for a network that trains in stages; by default its own."""
     tiles_per_case: float = Field(1, gt=0, le=1_000_000)
     """Each round a site trains on this many tiles times its number of training cases."""
     max_tiles: int = Field(262_144, ge=2, le=10_000_000)
@@ -77,8 +87,16 @@ class Training(Record):
     """Whether sites use the shared statistics never, in the run's last fifth, or always."""
     augmentation: Augmentation = Augmentation()
 
-    def validates(self, round_number: int) -> bool:
-        return round_number % self.validate_every_rounds == 0 or round_number == self.rounds
+    def stages_of(self, architecture: str) -> dict[str, float]:
+        own = STAGES.get(architecture, {})
+        return {name: share for name in own if (share := (self.stages or own).get(name))}
+
+    def stage(self, round_number: int, architecture: str) -> str | None:
+        """Each has one round, and its share of the others."""
+        shares = self.stages_of(architecture)
+        spare = (self.rounds - len(shares)) / (sum(shares.values()) or 1)
+        ends = (n + round(spare * s) for n, s in enumerate(accumulate(shares.values()), start=1))
+        return next((s for s, end in zip(shares, ends, strict=True) if round_number <= end), None)
 
     def freezes_statistics(self, round_number: int) -> bool:
         late = 5 * (round_number - 1) >= 4 * self.rounds

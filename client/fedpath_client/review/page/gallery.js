@@ -26,7 +26,7 @@ export class Gallery {
     const [status, toggle] = [element("span", { className: "quiet" }), element("button")];
     const picture = element("img", { src: `slides/${slide}/regions/${key}`, loading: "lazy", alt: `A region of ${name}` });
     const view = element("button", { onclick: () => this.open(slide, key) }, "Open");
-    const card = element("li", {}, picture, name, element("span", {}, toggle, " ", region.is_slide && view), status);
+    const card = element("li", {}, picture, name, element("span", {}, toggle, " ", region.can_zoom && view), status);
     const draw = ({ mark }) => {
       const isVetoed = Boolean(mark && !isBenign(mark));
       card.classList.toggle("vetoed", isVetoed);

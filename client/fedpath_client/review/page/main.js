@@ -2,7 +2,7 @@
 
 import { Gallery } from "./gallery.js";
 import { ask, byId, element, inTurn, saveMark, signature, undoMark } from "./page.js";
-import { drawButtons, drawFacts, drawRegions, JUDGEMENTS } from "./panel.js";
+import { applies, drawButtons, drawFacts, drawRegions, JUDGEMENTS } from "./panel.js";
 import { Viewer } from "./viewer.js";
 import { Worklist } from "./worklist.js";
 
@@ -112,7 +112,7 @@ function toggleHeatmap() {
 }
 
 const actions = {
-  ...Object.fromEntries(Object.entries(JUDGEMENTS).map(([key, word]) => [key, () => mark(word)])),
+  ...Object.fromEntries(Object.entries(JUDGEMENTS).map(([key, word]) => [key, () => applies(key, slide) && mark(word)])),
   u: undo,
   n: () => stepRegion(1),
   p: () => stepRegion(-1),

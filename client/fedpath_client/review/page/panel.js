@@ -11,6 +11,8 @@ export const JUDGEMENTS = {
   c: "capsule",
   o: "other",
 };
+// The kinds of benign tissue are a lymph node's.
+export const applies = (key, slide) => !slide?.is_mammogram || !"hvgc".includes(key);
 const SPLITS = { val: "validation", test: "test" };
 
 const line = (text, className = "") => text && element("p", { className }, text);
@@ -39,6 +41,8 @@ export function drawFacts(row, slide) {
   const facts = [
     row && element("p", {}, ...tagsOf(row).filter(Boolean).flatMap((one) => [one, " "])),
     line(row?.patient && `Patient ${row.patient}${row.stage ? `: ${row.stage}` : ""}`),
+    line(row?.breast && `This breast: ${row.breast.call ?? "no call"}${row.breast.call ? `, score ${row.breast.score.toFixed(3)}` : ""}`),
+    line(row?.breast?.odd_views && `It has ${row.breast.odd_views}.`, "warning"),
     line(slide?.label && `Label in the manifest: ${slide.label}`),
     line(row?.triage_reason && `Needs review, since ${row.triage_reason}.`),
     line(row?.unanalysed_mm2 > 0 && `Not analysed: ${row.unanalysed_mm2} mm², ${(100 * row.unanalysed_share).toFixed(1)}% of the tissue.`),
@@ -48,17 +52,18 @@ export function drawFacts(row, slide) {
     line(slide && contradiction(slide), "warning"),
     line(slide && effectOfMarks(slide), "quiet"),
   ];
+  for (const button of byId("judgements").children) button.hidden = !applies(button.name, slide);
   byId("facts").replaceChildren(...facts.filter(Boolean));
 }
 
 export function drawRegions(slide, chosen, choose) {
   const items = (slide?.regions ?? []).map((region, index) => {
-    const { kind, mark, probability, size_mm: size } = region;
+    const { kind, mark, probability, size_mm: size, size_px: pixels } = region;
     const button = element(
       "button",
       { ariaCurrent: region.key === chosen, onclick: () => choose(region.key) },
       element("b", {}, `${index + 1}. ${kind}`),
-      [size && `${size.toFixed(2)} mm`, probability && `p ${probability > 0.999 ? "> 0.999" : probability.toFixed(3)}`].filter(Boolean).join(", "),
+      [size ? `${size.toFixed(2)} mm` : pixels && `${Math.round(pixels)} px`, probability && `p ${probability > 0.999 ? "> 0.999" : probability.toFixed(3)}`].filter(Boolean).join(", "),
       ...(mark ? [] : region.overlaps.map((judgement) => tag(`overlaps a mark: ${judgement}`))),
       mark && tag(mark.judgement, isBenign(mark) ? "benign" : "tumour"),
       mark && element("span", { className: "quiet" }, signature(mark)),
@@ -74,6 +79,6 @@ export function drawButtons(keys) {
   const labels = { ...JUDGEMENTS, o: "other benign", u: "undo" };
   for (const [key, label] of Object.entries(labels)) {
     const letter = element("kbd", {}, key.toUpperCase());
-    byId("judgements").append(element("button", { onclick: keys[key] }, letter, ` ${label}`));
+    byId("judgements").append(element("button", { name: key, onclick: keys[key] }, letter, ` ${label}`));
   }
 }

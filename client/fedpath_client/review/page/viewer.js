@@ -99,7 +99,7 @@ export class Viewer {
     const [[left, right], [top, bottom]] = [0, 1].map((axis) =>
       [Math.min, Math.max].map((most) => points.reduce((end, point) => most(end, point[axis]), points[0][axis])),
     );
-    const least = LEAST_FIELD_UM / this.slide.size.mpp;
+    const least = this.slide.is_mammogram ? this.slide.size.width / 3 : LEAST_FIELD_UM / this.slide.size.mpp;
     const [width, height] = [right - left, bottom - top].map((side) => Math.max(1.5 * side, least));
     const { viewport } = this.deepZoom;
     viewport.fitBounds(viewport.imageToViewportRectangle((left + right - width) / 2, (top + bottom - height) / 2, width, height));
@@ -125,7 +125,7 @@ export class Viewer {
       (x1 + x2 + across * Math.cos(angle)) / 2,
       (y1 + y2 + across * Math.sin(angle)) / 2,
     ]);
-    const size = { size_mm: (across * this.slide.size.mpp) / 1000 };
+    const size = { size_mm: (across * this.slide.size.mpp) / 1000, size_px: across };
     return { key: "drawn", kind: "drawn", ends: this.ends, rings: [rim, this.ends], overlaps: [], ...size };
   }
 
@@ -154,7 +154,7 @@ export class Viewer {
       pen.globalAlpha = 1;
     }
     if (byId("outlines").checked) this.drawOutlines(pen, zoom);
-    this.drawScale(this.slide.size.mpp / zoom);
+    this.drawScale((this.slide.size.mpp ?? 1) / zoom);
   }
 
   drawOutlines(pen, zoom) {
@@ -164,7 +164,7 @@ export class Viewer {
       pen.setLineDash(dashes.map((length) => length / zoom));
       pen.stroke(path);
     };
-    stroke(this.truth, "truth", 1.5, [6, 4]);
+    stroke(this.truth, this.slide.is_mammogram ? "line" : "truth", 1.5, [6, 4]);
     if (this.ends) stroke(pathOf(this.drawn().rings), "open", 2);
     for (const [region, path] of this.paths) {
       const isChosen = region.key === this.chosen;
@@ -180,6 +180,6 @@ export class Viewer {
     const um = [5, 2, 1].map((digit) => digit * power).find((length) => length <= most);
     const bar = byId("scale").firstElementChild;
     bar.style.width = `${um / umPerPx}px`;
-    bar.textContent = um >= 1000 ? `${um / 1000} mm` : `${um} µm`;
+    bar.textContent = !this.slide.size.mpp ? `${um} px` : um >= 1000 ? `${um / 1000} mm` : `${um} µm`;
   }
 }

@@ -3,7 +3,7 @@
 import { byId, element, tag } from "./page.js";
 
 const PAGE = 100;
-const isPositive = (row) => ["micro", "macro"].includes(row.call);
+const isPositive = (row) => ["micro", "macro", "positive"].includes(row.call);
 const FILTERS = {
   "All slides": () => true,
   "Needs review": (row) => row.triage !== "ready to report",
@@ -24,6 +24,7 @@ const FILTERS = {
 export function tagsOf(row) {
   return [
     tag(row.call ?? "no call", row.call ? (isPositive(row) ? "positive" : "") : "attention"),
+    row.view && tag(`${row.laterality ?? "?"}-${row.view}`),
     row.triage && tag(row.triage, row.triage === "needs review" ? "attention" : "ready"),
     row.status !== "ok" && tag(row.status, "attention"),
     row.outside_scope && tag("outside the scope", "attention"),
@@ -37,6 +38,7 @@ export class Worklist {
     Object.assign(this, { rows, open, shown: [], chosen: null });
     const [isSorted, isCompared] = [rows.some((row) => row.triage), Boolean(against)];
     const applies = { "Needs review": isSorted, "Ready to report": isSorted, "Call changed": isCompared, "Not compared": isCompared };
+    for (const name of ["Isolated tumour cells", "Outside the scope"]) applies[name] = !rows.some((row) => row.breast);
     const options = Object.keys(FILTERS).filter((name) => applies[name] ?? true).map((name) => element("option", { value: name }));
     byId("filter").append(...options);
     this.countFilters();

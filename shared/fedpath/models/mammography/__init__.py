@@ -1,0 +1,1 @@
+"""The four networks for mammograms. Each has its own loss, stages and saliency."""
