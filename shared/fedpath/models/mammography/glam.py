@@ -33,6 +33,10 @@ class Glam(StagedNetwork):
             if isinstance(module, nn.Conv2d) and name.startswith("layer"):
                 module.stride = (1, 1)
         self.local_head = nn.Conv2d(channels, 2, 1, bias=False)
+        norms = [*map(self.whole.copying, (2, 3)), self.whole.end[0]]
+        for head, norm in zip(self.scales, norms, strict=True):
+            pieces.start_dark(head, norm)
+        pieces.start_dark(self.local_head, self.local.get_submodule("layer4.2.bn2"))
 
     def forward(self, images: Tensor) -> Tensor:
         return self._logits(self._global_maps(images))

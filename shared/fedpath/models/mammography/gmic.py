@@ -37,6 +37,7 @@ class Gmic(StagedNetwork):
         self.imagenet = ("local", f"resnet{arguments.depth}.a1_in1k")
         self.whole = pieces.ResNet22(stem_padding=3)
         self.saliency = nn.Conv2d(256, 2, 1, bias=False)
+        pieces.start_dark(self.saliency, self.whole.end[0])
         self.local, channels = pieces.local_resnet(arguments.depth, arguments.width)
         self.content, self.gate = (nn.Linear(channels, _ATTENTION, bias=False) for _ in range(2))
         self.attention = nn.Linear(_ATTENTION, 1, bias=False)

@@ -11,17 +11,24 @@ PUBLISHED_WIDTH = 1920
 BENIGN, MALIGNANT = 0, 1
 MAP_STEP_PX = 8
 _EPSILON = 1e-7
+_CONSTANTS = 8
+_DARK_LOGIT = -4
+_SMOOTHING_CELLS = 0.6
 
 
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, opens_stage: bool) -> None:
         super().__init__()
+        last = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        # So a cell begins by seeing only its own place. Otherwise, with no label for where a
+        # lesion is, the network as readily learns to light up beside it.
+        nn.init.zeros_(last.weight)
         self.before = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
         self.convolutions = nn.Sequential(
             nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
             nn.BatchNorm2d(outputs),
             nn.ReLU(inplace=True),
-            nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
+            last,
         )
         self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if opens_stage else None
 
@@ -52,6 +59,25 @@ class ResNet22(nn.Module):
         for stage in self.stages:
             outputs = [*outputs[-2:], stage(outputs[-1])]
         return [*outputs[:2], self.end(outputs[2])]
+
+    @torch.no_grad()
+    def copying(self, stage: int) -> nn.Module:
+        """Starts a stage with its first outputs as copies, and gives the layer that they copy."""
+        shortcut = self.get_parameter(f"stages.{stage}.0.shortcut.weight")
+        shortcut[: shortcut.shape[1], :, 0, 0] = torch.eye(shortcut.shape[1])
+        return self.get_submodule(f"stages.{stage}.0.before.0")
+
+
+@torch.no_grad()
+def start_dark(head: nn.Module, norm: nn.Module) -> None:
+    """A map has no bias, so a few features start as constants, and hold it down. Others lift it.
+
+    Otherwise all of its weights turn negative, and a lesion shows as a dark hole in a ring.
+    """
+    norm.get_parameter("weight")[:_CONSTANTS], norm.get_parameter("bias")[:_CONSTANTS] = 0, 1
+    weights, features = head.get_parameter("weight").zero_(), len(norm.get_parameter("bias"))
+    weights[:, :features].uniform_(0, -_DARK_LOGIT / features)
+    weights[:, :_CONSTANTS] = _DARK_LOGIT / _CONSTANTS
 
 
 def local_resnet(depth: int, width: float) -> tuple[nn.Module, int]:
@@ -125,17 +151,21 @@ def aligned(maps: Tensor, stride: int, shape: Sequence[int], first_centre: float
     """A batch of maps, redrawn so that each cell lies at the centre of the pixels it came from.
 
     Strided convolutions centre their first cell near the image's corner, not half a stride in.
+    Smoothing lets a peak fall between cells; its height is kept.
     """
 
     def weights(pixels: int, cells: int) -> Tensor:
         steps = pixels // MAP_STEP_PX
         centres = (torch.arange(steps, device=maps.device) + 0.5) * pixels / steps
         places = ((centres - first_centre) / stride).clamp(0, cells - 1)
-        return (1 - (places[:, None] - torch.arange(cells, device=maps.device)).abs()).clamp_min(0)
+        distances = places[:, None] - torch.arange(cells, device=maps.device)
+        return (-((distances / _SMOOTHING_CELLS) ** 2) / 2).softmax(1)
 
     with torch.autocast(maps.device.type, enabled=False):
         down, across = map(weights, shape, maps.shape[1:])
-        return down @ maps.float() @ across.T
+        smooth = down @ maps.float() @ across.T
+    own, found = (some.amax((1, 2), keepdim=True) for some in (maps, smooth))
+    return smooth * own / found.clamp_min(_EPSILON)
 
 
 def attributed(
