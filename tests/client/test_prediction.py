@@ -14,7 +14,7 @@ from fedpath.imaging.tissue import find_tissue
 from fedpath.terminal import observed
 from fedpath_client.cohort.case import SetAside
 from fedpath_client.evaluation.models import outcomes_on_same_cases
-from fedpath_client.prediction import predicting
+from fedpath_client.prediction import tissue
 from fedpath_client.prediction.inputs import cases_of
 from fedpath_client.prediction.patients import patient_stages
 from fedpath_client.prediction.predicting import predict
@@ -95,7 +95,7 @@ def test_more_sections_of_a_node_change_no_stage(calls):
 
 
 def test_an_interrupted_run_says_so_and_resumes(folder, monkeypatch):
-    done, original = [], predicting._predict_slide
+    done, original = [], tissue._predict_slide
 
     def counted(case, *others):
         done.append(case.path.stem)
@@ -105,7 +105,7 @@ def test_an_interrupted_run_says_so_and_resumes(folder, monkeypatch):
         if len(done) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(predicting, "_predict_slide", counted)
+    monkeypatch.setattr(tissue, "_predict_slide", counted)
     with observed(interrupt), pytest.raises(KeyboardInterrupt):
         predicted(folder)
     rows = table(folder / "out/predictions.csv")

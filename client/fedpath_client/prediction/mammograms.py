@@ -1,6 +1,7 @@
 """Predicting mammograms, with each one's saliency drawn where it lies in the file."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -14,6 +15,7 @@ from fedpath.inference.scorer import Scorer
 from fedpath.logits import probability
 from fedpath.mammography.breast import over_original
 from fedpath_client.cohort.case import Case, SetAside
+from fedpath_client.cohort.exams import EXAM_COLUMNS
 from fedpath_client.modalities.mammograms import Mammograms, Scored
 from fedpath_client.prediction.results import ResultFolder
 from fedpath_client.prediction.row import Prediction
@@ -26,21 +28,35 @@ _REGIONS = 3
 _OPACITY = 0.6
 
 
-def predict_mammograms(
-    cases: Sequence[Case], modality: Mammograms, scorer: Scorer, results: ResultFolder
-) -> Iterator[tuple[Case, Prediction]]:
-    set_aside, threshold = SetAside(), scorer.spec.thresholds.calling_probability
-    for exam in modality.scored(cases, scorer, saliency=True):
-        for view, found in exam.items():
-            case = view.case
-            if isinstance(found, CaseError):
-                set_aside.add(case, found)
-                yield case, Prediction.failed(case.path, set_aside[case.path])
-                continue
-            score, stem = float(probability(found.logit)), results.stem_for(case.path)
-            _write_files(results.folder / stem, case.path, found, score >= threshold)
-            call = "positive" if score >= threshold else "negative"
-            yield case, Prediction(path=str(case.path), score=score, call=call, files=stem)
+@dataclass(frozen=True)
+class MammogramPredictor:
+    modality: Mammograms
+    scorer: Scorer
+    results: ResultFolder
+
+    def cells(self, case: Case) -> dict[str, str | None]:
+        return {name: getattr(self.modality.views[case], name) or None for name in EXAM_COLUMNS}
+
+    def seen_with(self, case: Case) -> Sequence[Case | None]:
+        hanging = self.modality.hanging_of(self.modality.views[case])
+        return [view.case if view else None for view in hanging]
+
+    def __call__(self, cases: Sequence[Case]) -> Iterator[tuple[Case, Prediction]]:
+        set_aside = SetAside()
+        for exam in self.modality.scored(cases, self.scorer, saliency=True):
+            for view, found in exam.items():
+                if isinstance(found, CaseError):
+                    set_aside.add(view.case, found)
+                    yield view.case, Prediction.failed(view.case.path, set_aside[view.case.path])
+                else:
+                    yield view.case, self._written(view.case.path, found)
+
+    def _written(self, path: Path, found: Scored) -> Prediction:
+        score, stem = float(probability(found.logit)), self.results.stem_for(path)
+        is_called = score >= self.scorer.spec.thresholds.calling_probability
+        _write_files(self.results.folder / stem, path, found, is_called)
+        call = "positive" if is_called else "negative"
+        return Prediction(path=str(path), score=score, call=call, files=stem)
 
 
 def _write_files(stem: Path, source: Path, found: Scored, is_called: bool) -> None:

@@ -113,6 +113,10 @@ class ResultFolder:
         if prediction.status == "failed":
             self._put_away(Path(prediction.path))
 
+    def content_of(self, path: Path) -> str | None:
+        source = self._results.sources.get(str(path))
+        return source.content if source else None
+
     def moved(self, content: str) -> list[Prediction]:
         """The rows of that slide under paths where it no longer lies."""
         paths = (path for path in self._paths_of[content] if path in self.predictions)

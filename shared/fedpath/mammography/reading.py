@@ -109,7 +109,7 @@ def _from_dicom(path: Path, image: "Dataset") -> Mammogram:
 
 
 def _decoded(path: Path, image: "Dataset") -> Pixels:
-    """By imagecodecs: pydicom's own decoders for 12-bit and lossless JPEG are under the GPL."""
+    """By imagecodecs: pylibjpeg-libjpeg, which pydicom would use for JPEG, is under the GPL."""
     from pydicom import uid
     from pydicom.encaps import generate_frames
 
