@@ -175,7 +175,7 @@ def test_marks_made_in_a_browser_survive_a_restart_and_reach_the_next_round(site
             page.keyboard.press(key)
         expect(page.locator("#saved")).to_contain_text("Nothing was marked")
         page.keyboard.press("j")
-        page.select_option("#filter", "All slides")
+        page.select_option("#filter", "All")
         page.click("#rows button[title$='1.tif']")
         expect(page.locator("#name")).to_have_text("1.tif")
         expect(page.locator("#scale")).to_be_visible()

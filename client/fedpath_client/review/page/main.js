@@ -61,7 +61,7 @@ function stepRegion(step) {
   if (next) return say(""), goTo(next.key);
   // A key that marks, pressed in the belief that this one had moved on, must not hit the same region.
   if (step > 0) goTo(null);
-  say(step > 0 ? "That was the last detection. J opens the next slide." : "This is the first detection.");
+  say(step > 0 ? "That was the last detection. J opens the next image." : "This is the first detection.");
 }
 
 function addDrawn(region) {
@@ -148,7 +148,7 @@ inTurn(async () => {
   byId("model").append(...about.filter(Boolean).flatMap((part) => [part, " "]));
   byId("reviewer").value = sessionStorage.getItem("reviewer") ?? list.reviewer;
   worklist = new Worklist(list, inTurn(openSlide));
-  viewer.close("Choose a slide, or press J.");
+  viewer.close("Choose an image, or press J.");
   if (location.hash) await openSlide(location.hash.slice(1));
   else if (!list.model) byId("show-gallery").click();
 })();

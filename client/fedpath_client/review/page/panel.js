@@ -18,8 +18,8 @@ const SPLITS = { val: "validation", test: "test" };
 const line = (text, className = "") => text && element("p", { className }, text);
 
 function effectOfMarks(slide) {
-  if (slide.split === "train") return "Training slide: marks count from the next round.";
-  if (slide.split) return `A ${SPLITS[slide.split]} slide: marks are kept, but never train or change its label.`;
+  if (slide.split === "train") return "In the train split: marks count from the next round.";
+  if (slide.split) return `In the ${SPLITS[slide.split]} split: marks are kept, but never train or change its label.`;
   return "Not in a site's manifest: marks are kept, but do not train.";
 }
 

@@ -5,7 +5,7 @@ import { byId, element, tag } from "./page.js";
 const PAGE = 100;
 const isPositive = (row) => ["micro", "macro", "positive"].includes(row.call);
 const FILTERS = {
-  "All slides": () => true,
+  "All": () => true,
   "Needs review": (row) => row.triage !== "ready to report",
   "Ready to report": (row) => row.triage === "ready to report",
   "Positive": isPositive,
@@ -16,7 +16,7 @@ const FILTERS = {
   "Call differs from label": (row) => row.call && row.label && isPositive(row) !== (row.label === "positive"),
   "Not wholly analysed": (row) => row.status !== "ok",
   "Outside the scope": (row) => row.outside_scope,
-  "Training slides": (row) => row.split === "train",
+  "In the train split": (row) => row.split === "train",
   "Marked": (row) => row.marks,
   "With detections, unmarked": (row) => !row.marks && row.call && row.call !== "negative",
 };
@@ -63,7 +63,7 @@ export class Worklist {
     const words = byId("search").value.trim().toLowerCase();
     const matches = (row) => `${row.name} ${row.patient ?? ""}`.toLowerCase().includes(words);
     this.shown = this.rows.filter(FILTERS[byId("filter").value]).filter(matches);
-    byId("count").textContent = `${this.shown.length} of ${this.rows.length} slides`;
+    byId("count").textContent = `${this.shown.length} of ${this.rows.length}`;
     byId("rows").replaceChildren();
     byId("rows").scrollTop = 0;
     this.drawMore();
