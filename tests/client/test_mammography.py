@@ -215,6 +215,7 @@ def test_training_and_validating_on_patients_whose_readers_agree(tmp_path):
         ("30 30 130 130", "30 30 10 10", "no box"),
         (",L,MLO", ",both,MLO", "laterality 'both'"),
         ("Exam", "Exam ID", "none named `exam`"),
+        ("View,box_a", "Projection,Box A", "none named `box_a`"),
     ]:
         (tmp_path / "m.csv").write_text("\n".join(rows).replace(old, new))
         with pytest.raises(ManifestError, match=advice):

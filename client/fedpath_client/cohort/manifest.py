@@ -4,6 +4,7 @@ import difflib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,9 +26,10 @@ from fedpath_client.cohort.readers import (
     parse_boxes,
     with_concordance,
 )
-from fedpath_client.cohort.table import Row, Table, parse_number
+from fedpath_client.cohort.table import MAX_COLUMNS, Row, Table, parse_number
 
 _MAX_PROBLEMS_SHOWN = 20
+_SIGNS_OF_VIEWS = frozenset({"view", "viewposition", "boxa", "boxb"})
 
 T = TypeVar("T")
 
@@ -116,11 +118,11 @@ def require_files(manifest: Path, cases: Sequence[Case]) -> None:
 
 def _check_columns(path: Path, columns: list[str], labelled: bool) -> None:
     """Other columns are free, so a near miss such as `patient_id` would be ignored unnoticed."""
-    meant = (*COLUMNS, *EXAM_COLUMNS, *BOX_COLUMNS) if _has_views(columns) else COLUMNS
+    meant = (*COLUMNS, *EXAM_COLUMNS, *BOX_COLUMNS, "size_mm") if _has_views(columns) else COLUMNS
     for column in (name for name in columns if name not in meant):
         for known in set(meant).difference(columns):
-            joined = column.replace("_", "").replace(" ", "")
-            renamed = joined in (f"{known}id", f"{known}path", known.replace("_", ""))
+            joined = _joined(column)
+            renamed = joined in (f"{known}id", f"{known}path", _joined(known))
             renamed |= (known, joined) in (("view", "viewposition"), ("laterality", "side"))
             renamed |= known == "annotation" and column in ("outline", "outlines", "xml")
             if renamed or difflib.get_close_matches(column, [known], cutoff=0.85):
@@ -134,7 +136,12 @@ def _check_columns(path: Path, columns: list[str], labelled: bool) -> None:
 
 def _has_views(columns: Collection[str]) -> bool:
     """Whether it lists mammograms. Slides can have a `laterality` too, in words of their own."""
-    return not {"view", "view_position", "viewposition", *BOX_COLUMNS}.isdisjoint(columns)
+    return not _SIGNS_OF_VIEWS.isdisjoint(map(_joined, columns))
+
+
+@lru_cache(MAX_COLUMNS)
+def _joined(column: str) -> str:
+    return "".join(filter(str.isalnum, column))
 
 
 @dataclass(frozen=True)
@@ -166,9 +173,9 @@ class _Cells:
         )
 
     def _check_mammogram(self) -> None:
+        self._choice("benign", FLAGS)
         self._choice("laterality", SIDES)
         self._choice("view", dict.fromkeys(map(str.lower, VIEWS)))
-        self._choice("benign", FLAGS)
         self._choice("finding", FINDINGS)
         self._choice(CONCORDANCE_COLUMN, {str(band): band for band in BANDS})
         for column in BOX_COLUMNS:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+import shapely
 from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Floats, Pixels, Points
@@ -68,3 +69,18 @@ class Stained:
         from fedpath_client.training.augmentation import augmenter  # slow to import
 
         return augmenter(settings)
+
+
+class OneSample:
+    """What patches and mammograms have in common: the whole image is the sample."""
+
+    def offers(self, case: Case, tumour: bool) -> bool:
+        return case.positive == tumour and (tumour or not case.doubted)
+
+    def locate(
+        self, case: Case, normal: int, tumour: int, rng: np.random.Generator
+    ) -> tuple[Points, Points]:
+        return np.zeros((normal, 2)), np.zeros((tumour, 2))
+
+    def clear_of_tumour(self, case: Case, area: BaseGeometry) -> BaseGeometry:
+        return area if self.offers(case, tumour=False) else shapely.Polygon()

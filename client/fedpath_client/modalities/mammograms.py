@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
-from shapely.geometry.base import BaseGeometry
 
-from fedpath.arrays import Floats, Pixels, Points
+from fedpath.arrays import Floats, Pixels
 from fedpath.codes import Code
 from fedpath.errors import CaseError, ImageError
 from fedpath.files import fingerprint
@@ -26,8 +25,9 @@ from fedpath.plan.training import Augmentation
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.columns import FLAGS
 from fedpath_client.cohort.exams import STANDARD_VIEWS, View, breast_mean, breasts_of, exams_of
+from fedpath_client.cohort.table import parse_number
 from fedpath_client.evaluation.outcomes import case_outcome
-from fedpath_client.modalities.interface import Finding
+from fedpath_client.modalities.interface import Finding, OneSample
 
 if TYPE_CHECKING:
     from albumentations import Compose
@@ -47,19 +47,11 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Mammograms:
+class Mammograms(OneSample):
     recipe: MammogramRecipe
     cohort: Sequence[Case]
     """Among which a case's other views are found."""
     cache: BreastCache | None = None
-
-    def offers(self, case: Case, tumour: bool) -> bool:
-        return case.positive == tumour and (tumour or not case.doubted)
-
-    def locate(
-        self, case: Case, normal: int, tumour: int, rng: np.random.Generator
-    ) -> tuple[Points, Points]:
-        return np.zeros((normal, 2)), np.zeros((tumour, 2))
 
     def read_tile(self, case: Case, x: float = 0, y: float = 0) -> Pixels:
         hanging = self.hanging_of(self.views[case])
@@ -67,7 +59,9 @@ class Mammograms:
 
     def targets(self, case: Case, x: float, y: float) -> Floats:
         """Whether it has a benign finding, and whether a malignant one."""
-        benign = FLAGS.get(case.subgroups.get("benign", "").lower(), np.nan)
+        cell = case.subgroups.get("benign", "").lower()
+        benign = FLAGS.get(cell, parse_number(cell))
+        benign = benign if benign in (0, 1) else np.nan
         is_known = case.positive or not case.doubted
         return np.array([benign, case.positive if is_known else np.nan], np.float32)
 
@@ -75,9 +69,6 @@ class Mammograms:
         from fedpath_client.training.grey_augmentation import grey_augmenter  # slow to import
 
         return grey_augmenter(settings)
-
-    def clear_of_tumour(self, case: Case, area: BaseGeometry) -> BaseGeometry:
-        return area if self.offers(case, tumour=False) else shapely.Polygon()
 
     def examine(
         self, cases: Sequence[Case], scorer: Scorer, set_aside: SetAside

@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 import shapely
-from shapely.geometry.base import BaseGeometry
 
-from fedpath.arrays import Pixels, Points
+from fedpath.arrays import Pixels
 from fedpath.errors import CaseError
 from fedpath.imaging.patch import read_patch
 from fedpath.inference.lanes import in_lanes
@@ -17,26 +16,15 @@ from fedpath.logits import logit_of
 from fedpath.plan.recipe import Recipe
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.evaluation.outcomes import case_outcome
-from fedpath_client.modalities.interface import Finding, Stained
+from fedpath_client.modalities.interface import Finding, OneSample, Stained
 
 
 @dataclass(frozen=True)
-class Patches(Stained):
+class Patches(OneSample, Stained):
     recipe: Recipe
-
-    def offers(self, case: Case, tumour: bool) -> bool:
-        return case.positive == tumour and (tumour or not case.doubted)
-
-    def locate(
-        self, case: Case, normal: int, tumour: int, rng: np.random.Generator
-    ) -> tuple[Points, Points]:
-        return np.zeros((normal, 2)), np.zeros((tumour, 2))
 
     def read_tile(self, case: Case, x: float = 0, y: float = 0) -> Pixels:
         return read_patch(case.path, self.recipe, case.mpp)
-
-    def clear_of_tumour(self, case: Case, area: BaseGeometry) -> BaseGeometry:
-        return area if self.offers(case, tumour=False) else shapely.Polygon()
 
     def examine(
         self, cases: Sequence[Case], scorer: Scorer, set_aside: SetAside
