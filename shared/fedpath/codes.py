@@ -66,6 +66,7 @@ class Code(StrEnum):
     OUTLINES_OFF_TISSUE = "outlines-off-tissue"
     REPEATED_IMAGE = "repeated-image"
     ODD_VIEWS = "odd-views"
+    ODD_LABELS = "odd-labels"
     FEW_PATIENTS = "few-patients"
     NO_GPU = "no-gpu"
 
@@ -78,6 +79,7 @@ WARNINGS = frozenset(
         Code.OUTLINES_OFF_TISSUE,
         Code.REPEATED_IMAGE,
         Code.ODD_VIEWS,
+        Code.ODD_LABELS,
         Code.FEW_PATIENTS,
         Code.NO_GPU,
     }

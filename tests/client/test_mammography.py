@@ -6,22 +6,26 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import pydicom
 import pytest
 import safetensors.torch
 import tifffile
 import torch
 from scipy.stats import kruskal
 
-from fedpath.errors import CohortError, ManifestError, PlanError
+from fedpath.errors import CohortError, ImageError, ManifestError, PlanError
 from fedpath.imaging.cache import TileCache
+from fedpath.imaging.slide import Slide
 from fedpath.logits import probability
 from fedpath.metrics.outcome import Outcome
 from fedpath.models.building import build_network, parse_weights
 from fedpath.plan.mammography import STAGES, MammogramRecipe
 from fedpath.plan.schema import Plan
 from fedpath.plan.training import CohortChoice, Mining, Training
+from fedpath_client.checking.cases import Scrutiny
+from fedpath_client.checking.cohort import check_cases
 from fedpath_client.cohort.case import SetAside
-from fedpath_client.cohort.manifest import read_manifest
+from fedpath_client.cohort.manifest import parse_manifest, read_manifest
 from fedpath_client.cohort.selection import training_cases, validation_cases
 from fedpath_client.evaluation.associations import associations
 from fedpath_client.evaluation.models import outcomes_on_same_cases
@@ -245,3 +249,45 @@ def test_a_weights_file_that_does_not_fit_has_its_tensors_named(tmp_path):
         base_of(plan_of("gmic", base=str(tmp_path / "w")))
     assert "fusion.bias: (3,) in the file, and (2,) in the network" in str(refusal.value)
     assert "saliency.weight: missing" in str(refusal.value) and "extra: " in str(refusal.value)
+
+
+@pytest.mark.parametrize("kept", [0, 300])
+def test_a_file_that_has_lost_its_tags_leaves_no_breast_negative(clinic, kept):
+    model, lost = density_detector(bias=-1e4), clinic / "IM1"
+    lost.write_bytes((clinic / "n-01-L-MLO.dcm").read_bytes()[:kept])
+    (clinic / "n-01-L-MLO.dcm").unlink()
+    predicted(model, clinic / "out", clinic)
+    for name in ("breasts", "exams"):
+        rows = [row for row in table(clinic / f"out/predictions.{name}.csv") if row["patient"]]
+        assert [row["patient"] for row in rows if not row["call"]] == ["n-01"]
+    manifest = clinic / "manifest.csv"
+    manifest.write_text(manifest.read_text().replace("n-01-L-MLO.dcm", "IM1"))
+    (outcomes,) = outcomes_on_same_cases([scorer_of(model)], read_manifest(manifest), SetAside())
+    assert len(outcomes) == 7 and sum(outcome.positive for outcome in outcomes) == 1
+
+
+def test_an_export_with_raw_twins_and_reports(clinic):
+    image = pydicom.dcmread(clinic / "n-00-L-CC.dcm")
+    image.PresentationIntentType = "FOR PROCESSING"
+    image.save_as(clinic / "twin.dcm")
+    image.StudyInstanceUID = "1.2.3"
+    image.save_as(clinic / "alone.dcm")
+    del image.PixelData, image.Rows
+    image.file_meta.MediaStorageSOPClassUID = pydicom.uid.MammographyCADSRStorage
+    image.save_as(clinic / "report.dcm")
+    names = {case.path.name for case in cases_of([clinic], None)}
+    assert {name for name in names if not name.startswith("n-")} == {"alone.dcm"}
+    with pytest.raises(ImageError, match="needs a mammography model"):
+        Slide(clinic / "n-00-L-CC.dcm")
+
+
+def test_mistakes_in_a_manifest_of_exams(clinic):
+    files = sorted(file.name for file in clinic.glob("*.dcm"))
+    (clinic / "m.csv").write_text("\n".join(["path,label,exam", *(f"{f},0,first" for f in files)]))
+    with pytest.raises(ManifestError, match="add a `patient` column"):
+        read_manifest(clinic / "m.csv")
+    rows = [f"{f},{int(f != files[0])},{'R' * (f == files[-3])}," for f in files]
+    (clinic / "m.csv").write_text("\n".join(["path,label,laterality,box_a", *rows]) + "9 9 5 5")
+    manifest = parse_manifest(clinic / "m.csv")
+    said = " ".join(map(str, manifest.problems + check_cases(manifest.cases, Scrutiny()).problems))
+    assert all(text in said for text in ("no box", "unlike labels", "both breasts", "is side L"))

@@ -95,6 +95,7 @@ def test_a_png_reaches_the_model_alike_whatever_range_it_uses(tmp_path, highest)
         ({"Laterality": "L", "PatientOrientation": "CC"}, ("L", "CC")),
         ({"ViewPosition": "", "PatientOrientation": ["P", "FL"]}, ("", "MLO")),
         ({"PatientOrientation": ["A", "R"]}, ("", "CC")),
+        ({"ViewPosition": "LCC"}, ("", "CC")),
         ({}, ("", "")),
     ],
 )

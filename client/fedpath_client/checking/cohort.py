@@ -14,9 +14,9 @@ from fedpath.codes import Code
 from fedpath.messages.replies import Counts
 from fedpath.terminal import progress
 from fedpath_client.checking.cases import Examined, Scrutiny, examine
+from fedpath_client.checking.exams import exam_warnings
 from fedpath_client.checking.pictures import ContactSheets
 from fedpath_client.cohort.case import Case, Split
-from fedpath_client.cohort.exams import exams_of, oddities
 from fedpath_client.cohort.problem import Problem
 
 _PATCHES_PICTURED = 80
@@ -76,14 +76,7 @@ def check_cases(
                     result.picture, case.path.name, f"row {case.row}: {detail}", bool(faults)
                 )
             advance(1)
-    for exam in exams_of(mammograms):
-        if odd := oddities(exam):
-            report.note(
-                Code.ODD_VIEWS,
-                f"The exam with {exam[0].case.path.name} has {odd}. It is used as it is; if that "
-                "is wrong, correct `exam`, `laterality` or `view`.",
-                exam[0].case.row,
-            )
+    report.problems += exam_warnings(mammograms)
     return report
 
 

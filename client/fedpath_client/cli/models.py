@@ -119,7 +119,8 @@ def _print_exams(breasts: "Sequence[Summary]", exams: "Sequence[Summary]") -> No
     if 0 < len(breasts) <= _ROWS_PRINTED:
         rows = [
             (
-                b.patient or Path(b.exam or "").name,
+                b.patient or "",
+                (b.exam or "").removeprefix(f"{Path.cwd()}/")[-40:],
                 b.laterality or "?",
                 b.call or "not called",
                 "" if b.score is None else f"{b.score:.3f}",
@@ -127,7 +128,7 @@ def _print_exams(breasts: "Sequence[Summary]", exams: "Sequence[Summary]") -> No
             )
             for b in breasts
         ]
-        print_table(("patient or exam", "breast", "call", "score", ""), rows)
+        print_table(("patient", "exam", "breast", "call", "score", ""), rows)
     if counts := Counter(exam.call or "not called" for exam in exams):
         print(f"Exams: {', '.join(f'{n} {word}' for word, n in sorted(counts.items()))}.")
     if odd := [exam.odd_views for exam in exams if exam.odd_views]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Self
 
-from fedpath.mammography.tags import SIDES, exam_by_name, tags_of
+from fedpath.mammography.tags import SIDES, exam_by_name, has_lost_its_tags, tags_of
 from fedpath_client.cohort.case import Case
 
 EXAM_COLUMNS = ("exam", "laterality", "view")
@@ -32,7 +32,8 @@ class View:
         exam, side, view = (case.subgroups.get(column, "") for column in EXAM_COLUMNS)
         if not (exam and side and view):
             tags = tags_of(case.path)
-            alone = "" if case.patient else exam_by_name(case.path) or str(case.path)
+            is_lost = has_lost_its_tags(case.path)
+            alone = "" if case.patient or is_lost else exam_by_name(case.path) or str(case.path)
             exam, side, view = (
                 exam or tags.exam or alone,
                 side or tags.laterality,
@@ -85,11 +86,24 @@ def oddities(views: Sequence[View], expected: Sequence[str] = STANDARD_VIEWS) ->
     return ", ".join(notes)
 
 
-def implied_patient(folder: Path, path: Path) -> str:
-    """For a manifest that names neither patients nor exams, so that no exam spans two splits."""
-    if (suffix := path.suffix.lower()) == ".png":
-        return exam_by_name(path)
-    tags = (
-        tags_of(folder / path) if suffix in ("", ".dcm", ".dicom") or suffix[1:].isdigit() else None
-    )
-    return (tags.patient or tags.exam) if tags else ""
+def sides_in_doubt(exam: Sequence[View], failed: Iterable[View]) -> set[str]:
+    """Those that lack a view which a failed image of unknown exam or side may have been."""
+    first = exam[0]
+    lacking = {title[0] for title in set(STANDARD_VIEWS).difference(v.title for v in exam)}
+    sides: set[str] = set()
+    for view in failed if lacking else ():
+        if Path(view.case.patient).name in ("", view.case.path.name):  # no patient is stated
+            is_near = view.case.path.parent in {other.case.path.parent for other in exam}
+        else:
+            is_near = view.case.patient == first.case.patient
+        if is_near and view.exam in ("", first.exam) and not (view.exam and view.laterality):
+            sides.update(view.laterality or "LR")
+    return sides & lacking
+
+
+def tagged_patient(path: Path) -> str:
+    """Only a file whose name allows it to be DICOM is opened."""
+    suffix = path.suffix.lower()
+    if suffix not in ("", ".dcm", ".dicom") and not suffix[1:].isdigit():
+        return ""
+    return tags_of(path).patient or tags_of(path).exam

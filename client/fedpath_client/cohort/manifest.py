@@ -12,11 +12,11 @@ from fedpath.codes import Code
 from fedpath.errors import ManifestError
 from fedpath.imaging.slide import MAX_MPP, MIN_MPP
 from fedpath.mammography.agreement import BANDS
-from fedpath.mammography.tags import SIDES
+from fedpath.mammography.tags import SIDES, exam_by_name
 from fedpath.outlines.groups import Groups, read_groups
 from fedpath_client.cohort.case import Case
 from fedpath_client.cohort.columns import COLUMNS, FINDINGS, FLAGS, LABELS, SIZES, SPLITS
-from fedpath_client.cohort.exams import EXAM_COLUMNS, VIEWS, implied_patient
+from fedpath_client.cohort.exams import EXAM_COLUMNS, VIEWS, tagged_patient
 from fedpath_client.cohort.layouts import folder_of, table_of
 from fedpath_client.cohort.problem import Problem
 from fedpath_client.cohort.readers import (
@@ -75,6 +75,7 @@ def parse_manifest(path: Path, *, labelled: bool = True, split_later: bool = Fal
     by_file: dict[str, Case] = {}
     spellings: dict[str, str] = {}
     by_patient: dict[str, Case] = {}
+    by_exam: dict[str, Case] = {}
     for number, row in manifest.table:
         cells = _Cells(number, row, manifest.problems)
         for name in required:
@@ -100,6 +101,12 @@ def parse_manifest(path: Path, *, labelled: bool = True, split_later: bool = Fal
         if (spelling := spellings.setdefault(patient.casefold(), patient)) != patient:
             cells.report(
                 f"patient {patient!r} is elsewhere {spelling!r}; write them alike, or unlike"
+            )
+        exam = "" if patient else row.get("exam")
+        if exam and (earlier := by_exam.setdefault(exam, case)).patient != case.patient:
+            cells.report(
+                f"exam {exam!r} is also in row {earlier.row}, whose file names another patient "
+                "or none; add a `patient` column"
             )
         manifest.cases.append(case)
     if not manifest.problems and manifest.uses(BOX_COLUMNS[1]):
@@ -131,7 +138,8 @@ def _check_columns(path: Path, columns: list[str], labelled: bool) -> None:
                     f"Rename it to `{known}`, or to something unlike that."
                 )
     if labelled and "label" not in columns:
-        raise ManifestError(f"{path} has no `label` column. Add one, with 0 or 1 in each row.")
+        fix = "Rename `malignant`" if "malignant" in columns else "Add one, with 0 or 1 in each row"
+        raise ManifestError(f"{path} has no `label` column. {fix}.")
 
 
 def _has_views(columns: Collection[str]) -> bool:
@@ -157,10 +165,11 @@ class _Cells:
         row, named = self.row, self.row["path"].replace("\\", "/").replace("\0", "?")
         if _has_views(row):
             self._check_mammogram()
-        patient = row.get("patient") or row.get("exam") or implied_patient(folder, Path(named))
+        # Where none is named, no exam may span two splits.
+        patient = row.get("patient") or tagged_patient(folder / named) or row.get("exam")
         return Case(
             path=self._located("path", folder),
-            patient=patient or named,
+            patient=patient or exam_by_name(Path(named)) or named,
             label=self._choice("label", LABELS),
             annotation=self._located("annotation", folder) if row.get("annotation") else None,
             split=self._choice("split", SPLITS),
@@ -186,6 +195,7 @@ class _Cells:
                     f"{column} {self.row[column]!r:.80} is no box; write left, top, right and "
                     f"bottom in pixels, as 120 340 260 455, with | between up to {MAX_BOXES} boxes"
                 )
+                self.row[column] = ""
 
     def _located(self, column: str, folder: Path) -> Path:
         cell = self.row[column].replace("\\", "/").replace("\0", "?")

@@ -1,7 +1,7 @@
 """Finding the images and the outlines under a folder."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from openslide import OpenSlide
@@ -10,8 +10,9 @@ from fedpath.errors import ImageError
 from fedpath.imaging import archive
 from fedpath.imaging.readers.choice import reader_for
 from fedpath.imaging.readers.scanner import ScannerReader, dicom_series
-from fedpath.mammography.tags import is_mammogram
+from fedpath.mammography.tags import head_of, is_document, is_mammogram, tags_of
 from fedpath.outlines import reading
+from fedpath.terminal import log
 
 # A few that no reader opens are listed too, so that they are refused by name and not passed over.
 IMAGE_SUFFIXES = (
@@ -42,6 +43,7 @@ class Found:
 
 def scan(folder: Path) -> Found:
     found, seen = Found(), set()
+    stray: list[Path] = []
     kinds = {
         IMAGE_SUFFIXES: found.images,
         reading.SUFFIXES: found.outlines,
@@ -75,8 +77,25 @@ def scan(folder: Path) -> Found:
                 dicoms.append(here / name)
         series = dicom_series(dicoms) if dicoms else []
         found.images.extend([here] if len(series) == 1 and here != folder else series)
-        found.images.extend(file for file in dicoms if _is_other_image(file, bool(series)))
+        others = [file for file in dicoms if _is_other_image(file, bool(series))]
+        if any(map(is_mammogram, others)):  # beside which a blank file is a copy that failed
+            others = sorted({*others, *(file for file in dicoms if not any(head_of(file)))})
+        found.images.extend(others)
+        stray += others
+    _leave_out(found, "DICOM objects that are no images", list(filter(is_document, stray)))
+    tags = {file: tags_of(file) for file in stray}
+    shown = {own for own in tags.values() if own.exam and not own.is_raw}
+    twins = [
+        file for file, own in tags.items() if own.is_raw and replace(own, is_raw=False) in shown
+    ]
+    _leave_out(found, "raw images beside their processed ones", twins)
     return found
+
+
+def _leave_out(found: Found, kind: str, files: list[Path]) -> None:
+    if unwanted := set(files):
+        log.info("Leaving out %s: %d, such as %s", kind, len(files), files[0])
+        found.images[:] = [image for image in found.images if image not in unwanted]
 
 
 def _is_other_image(file: Path, beside_dicom_slide: bool) -> bool:

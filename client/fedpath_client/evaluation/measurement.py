@@ -61,11 +61,12 @@ class Measurement:
             print()
             groups = {title: s.comparison.figures[0] for title, s in self.subgroups.items()}
             print_table(
-                ("subgroup", "patients", ""),
+                ("subgroup", "patients", "positive", ""),
                 [
                     (
                         t,
                         f.patients,
+                        f.positive_patients or 0,
                         f.summary() if f.cases else "no case has this word in this column",
                     )
                     for t, f in groups.items()

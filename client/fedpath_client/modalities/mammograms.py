@@ -19,12 +19,20 @@ from fedpath.logits import logit_of, probability
 from fedpath.mammography.breast import Breast, fitted_breast
 from fedpath.mammography.cache import BreastCache
 from fedpath.mammography.reading import read_mammogram
+from fedpath.mammography.tags import has_lost_its_tags
 from fedpath.metrics.outcome import Outcome
 from fedpath.plan.mammography import MammogramRecipe
 from fedpath.plan.training import Augmentation
 from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.columns import FLAGS
-from fedpath_client.cohort.exams import STANDARD_VIEWS, View, breast_mean, breasts_of, exams_of
+from fedpath_client.cohort.exams import (
+    STANDARD_VIEWS,
+    View,
+    breast_mean,
+    breasts_of,
+    exams_of,
+    sides_in_doubt,
+)
 from fedpath_client.cohort.table import parse_number
 from fedpath_client.evaluation.outcomes import case_outcome
 from fedpath_client.modalities.interface import Finding, OneSample
@@ -75,13 +83,15 @@ class Mammograms(OneSample):
     ) -> Iterator[Finding]:
         """A breast is set aside whole, since its lesion may show only in the view that failed."""
         threshold = logit_of(scorer.spec.thresholds.calling_probability)
+        lost = [view for view in self.views.values() if has_lost_its_tags(view.case.path)]
         for exam in self.scored(cases, scorer):
+            doubted = sides_in_doubt([*exam], lost)
             for views in breasts_of(exam):
                 found = {v: one for v in views if isinstance(one := exam[v], Scored)}
-                if len(found) < len(views):
+                if len(found) < len(views) or views[0].laterality in doubted:
                     for view in views:
-                        cause, lost = exam[view], "another view of this breast cannot be used"
-                        set_aside.add(view.case, cause if isinstance(cause, CaseError) else lost)
+                        cause, other = exam[view], "another view of this breast cannot be used"
+                        set_aside.add(view.case, cause if isinstance(cause, CaseError) else other)
                     continue
                 outcome = _breast_outcome(found, threshold)
                 for view, one in found.items():

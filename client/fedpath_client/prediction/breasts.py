@@ -6,7 +6,14 @@ from typing import Literal
 
 from fedpath.records import Record
 from fedpath_client.cohort.case import Case
-from fedpath_client.cohort.exams import STANDARD_VIEWS, View, breast_mean, breasts_of, oddities
+from fedpath_client.cohort.exams import (
+    STANDARD_VIEWS,
+    View,
+    breast_mean,
+    breasts_of,
+    oddities,
+    sides_in_doubt,
+)
 from fedpath_client.prediction.row import Prediction
 
 
@@ -33,9 +40,9 @@ def summaries(rows: Iterable[Prediction], threshold: float) -> tuple[list[Summar
         exams.setdefault((case.patient, view.exam), {})[view] = row
 
     def summary(
-        rows: Sequence[Prediction], side: str | None, score: float | None, odd: str
+        rows: Sequence[Prediction], side: str | None, score: float | None, odd: str, lost: int
     ) -> Summary:
-        failed, positive = sum(row.score is None for row in rows), (score or 0) >= threshold
+        failed, positive = lost + sum(row.score is None for row in rows), (score or 0) >= threshold
         return Summary(
             patient=rows[0].patient,
             exam=rows[0].exam,
@@ -48,14 +55,20 @@ def summaries(rows: Iterable[Prediction], threshold: float) -> tuple[list[Summar
         )
 
     every_breast, every_exam = [], []
+    unscored = (view for exam in exams.values() for view, row in exam.items() if row.score is None)
+    failed = {view for view in unscored if not (view.exam and view.laterality)}
     for _, exam in sorted(exams.items()):
         breasts = []
+        doubted = sides_in_doubt([*exam], failed) if not failed.issuperset(exam) else set()
         for views in breasts_of(exam):
             scores = {view: score for view in views if (score := exam[view].score) is not None}
             side, mean = views[0].laterality, breast_mean(scores) if scores else None
             odd = oddities(views, [title for title in STANDARD_VIEWS if title[0] == side])
-            breasts.append(summary([exam[view] for view in views], side, mean, odd))
+            breasts.append(
+                summary([exam[view] for view in views], side, mean, odd, side in doubted)
+            )
         worst = max(breasts, key=lambda breast: breast.score or 0)
         every_breast += breasts
-        every_exam += [summary([*exam.values()], worst.laterality, worst.score, oddities([*exam]))]
+        lost, odd = len(doubted) * failed.isdisjoint(exam), oddities([*exam])
+        every_exam.append(summary([*exam.values()], worst.laterality, worst.score, odd, lost))
     return every_breast, every_exam

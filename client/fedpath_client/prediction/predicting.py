@@ -10,6 +10,7 @@ from typing import Protocol
 from fedpath.bundle import sha256
 from fedpath.files import fingerprint
 from fedpath.inference.scorer import Scorer
+from fedpath.mammography.tags import tags_of
 from fedpath.plan.mammography import MammogramRecipe
 from fedpath.terminal import log, progress
 from fedpath_client.cohort.case import Case
@@ -41,6 +42,10 @@ def predict(
     cases: Sequence[Case], scorer: Scorer, results: ResultFolder, triage: Triage | None = None
 ) -> list[Prediction]:
     cases = [_as_before(case, results) for case in cases]
+    if isinstance(scorer.spec.recipe, MammogramRecipe):
+        cases = [
+            replace(case, patient=case.patient or tags_of(case.path).patient) for case in cases
+        ]
     predictor = _predictor(cases, scorer, results)
     revisions = {case: _revision(predictor.seen_with(case), scorer) for case in cases}
     whose = {case: {"patient": case.patient or None, **predictor.cells(case)} for case in cases}
@@ -103,7 +108,8 @@ def _as_before(case: Case, results: ResultFolder) -> Case:
     if case.patient or not (earlier := results.predictions.get(str(case.path))):
         return case
     with suppress(OSError):
-        if not earlier.patient and results.content_of(case.path) != case.content():
+        # A new scan of a slide is still its patient's, but a mammogram's tags may say otherwise.
+        if results.of_mammograms and results.content_of(case.path) != case.content():
             return case
     cells = earlier.cells | {name: cell for name, cell in case.subgroups.items() if cell}
     return replace(case, patient=earlier.patient or "", subgroups=cells)

@@ -86,7 +86,10 @@ class ResultFolder:
                 "Choose another --out."
             )
         self._results = self._results.replace(passed_gate=card.has_passed)
-        self.predictions = self._results.predictions
+        self.predictions, self.of_mammograms = (
+            self._results.predictions,
+            self._results.of_mammograms,
+        )
         self._paths_of: dict[str | None, list[str]] = defaultdict(list)
         for path, source in self._results.sources.items():
             self._paths_of[source.content].append(path)
@@ -136,7 +139,7 @@ class ResultFolder:
     def save(self) -> None:
         self._results.save(self.folder / RECORD_FILE)
         self._write(TABLE_FILE, Prediction, self.predictions.values())
-        if self._results.of_mammograms:
+        if self.of_mammograms:
             for name, rows in zip((BREASTS_FILE, EXAMS_FILE), self.summaries(), strict=True):
                 self._write(name, Summary, rows)
         else:
@@ -146,7 +149,7 @@ class ResultFolder:
         write_table(self.folder / name, list(kind.model_fields), (dict(r).values() for r in rows))
 
     def _files(self, stem: str | None) -> list[Path]:
-        suffixes = _OF_IMAGES if self._results.of_mammograms else _OF_SLIDES
+        suffixes = _OF_IMAGES if self.of_mammograms else _OF_SLIDES
         return [self.folder / f"{stem}{suffix}" for suffix in suffixes] if stem else []
 
     def _claimed(self, slide: Path) -> str | None:

@@ -67,7 +67,7 @@ def _from_png(path: Path, data: bytes) -> Mammogram:
 
 def _check_dicom(path: Path, image: "Dataset") -> None:
     if "Rows" not in image:
-        raise _unsupported(path, "holds no image", "Remove it, or copy it again")
+        raise _unsupported(path, "holds no image, or ends early", "Remove it, or copy it again")
     if int(image.get("NumberOfFrames") or 1) > 1:
         raise _unsupported(path, "has several frames", "Of tomosynthesis, export the 2D image")
     if not str(image.get("PhotometricInterpretation")).startswith("MONOCHROME"):

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from fedpath.files import fingerprint
 
 if TYPE_CHECKING:
     from pydicom import Dataset
+    from pydicom.uid import UID
 
 SIDES = {"l": "L", "left": "L", "r": "R", "right": "R"}
 PNG = b"\x89PNG"
@@ -35,6 +36,8 @@ class Tags:
     exam: str = ""
     laterality: str = ""
     view: str = ""
+    is_raw: bool = False
+    """The detector's own image, which units send beside the one for presentation."""
 
 
 def head_of(path: Path) -> bytes:
@@ -54,16 +57,25 @@ def is_mammogram(path: Path) -> bool:
     return _stated(path, fingerprint(path)) is not None
 
 
+def is_document(path: Path) -> bool:
+    """A DICOM object that is no image, such as a report or a DICOMDIR."""
+    if is_dicom(head_of(path)):
+        with suppress(ImageError), opened_dicom(path, pixels=False) as image:
+            return _is_document(image)
+    return False
+
+
+def has_lost_its_tags(path: Path) -> bool:
+    """A PNG never had any."""
+    return path.suffix.lower() != ".png" and _stated(path, fingerprint(path)) in (None, Tags())
+
+
 def tags_of(path: Path) -> Tags:
     stated = _stated(path, fingerprint(path)) or Tags()
     if not (named := _NAMED.search(path.stem)):
         return stated
-    return Tags(
-        stated.patient,
-        stated.exam,
-        stated.laterality or SIDES[named[1].lower()],
-        stated.view or named[2].upper(),
-    )
+    side = stated.laterality or SIDES[named[1].lower()]
+    return replace(stated, laterality=side, view=stated.view or named[2].upper())
 
 
 def exam_by_name(path: Path) -> str:
@@ -98,20 +110,35 @@ def _stated(path: Path, _fingerprint: str) -> Tags | None:
         return None
     try:
         with opened_dicom(path, pixels=False) as image:
-            if image.get("SOPClassUID") == _WHOLE_SLIDE or "Rows" not in image:
+            if _kind(image) == _WHOLE_SLIDE or _is_document(image):
                 return None
+            if "Rows" not in image:  # it ends early, and its last tag may be cut short
+                return Tags()
             side = str(image.get("ImageLaterality") or image.get("Laterality") or "")
             patient, exam = (str(image.get(n) or "") for n in ("PatientID", "StudyInstanceUID"))
-            return Tags(patient, exam, SIDES.get(side.lower(), ""), _view(image))
+            is_raw = image.get("PresentationIntentType") == "FOR PROCESSING"
+            return Tags(patient, exam, SIDES.get(side.lower(), ""), _view(image), is_raw)
     except ImageError:  # which reading its pixels will report
         return Tags()
+
+
+def _kind(image: "Dataset") -> "UID | None":
+    kind: UID | None = image.file_meta.get("MediaStorageSOPClassUID")
+    return kind
+
+
+def _is_document(image: "Dataset") -> bool:
+    kind = _kind(image)
+    return bool(
+        kind and "Storage" in kind.name and "Image" not in kind.name and "Rows" not in image
+    )
 
 
 def _view(image: "Dataset") -> str:
     codes = (str(code.get("CodeValue")) for code in image.get("ViewCodeSequence") or ())
     last = (directions(image) or [""])[-1]
     return (
-        str(image.get("ViewPosition") or "").upper()
+        re.sub(r"^[LR][-_ ]?(?=CC$|MLO$)", "", str(image.get("ViewPosition") or "").upper())
         or next((_VIEW_CODES[code] for code in codes if code in _VIEW_CODES), "")
         or (last if last in ("CC", "MLO") else _DOWNWARDS.get(last, ""))  # CBIS-DDSM puts it here
     )

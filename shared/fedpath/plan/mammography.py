@@ -53,7 +53,9 @@ class MammogramRecipe(Record):
         return self
 
     def __str__(self) -> str:
-        return f"mammograms, fitted into {self.size_px[0]} x {self.size_px[1]} px"
+        return (
+            f"mammograms (a case is a breast), fitted into {self.size_px[0]} x {self.size_px[1]} px"
+        )
 
     @field_validator("clahe", mode="before")
     @classmethod

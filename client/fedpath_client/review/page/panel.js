@@ -41,6 +41,7 @@ export function drawFacts(row, slide) {
   const facts = [
     row && element("p", {}, ...tagsOf(row).filter(Boolean).flatMap((one) => [one, " "])),
     line(row?.patient && `Patient ${row.patient}${row.stage ? `: ${row.stage}` : ""}`),
+    line(row?.exam && `Exam ${row.exam}`, "quiet"),
     line(row?.breast && `This breast: ${row.breast.call ?? "no call"}${row.breast.call ? `, score ${row.breast.score.toFixed(3)}` : ""}`),
     line(row?.breast?.odd_views && `It has ${row.breast.odd_views}.`, "warning"),
     line(slide?.label && `Label in the manifest: ${slide.label}`),

@@ -24,6 +24,7 @@ const FILTERS = {
 export function tagsOf(row) {
   return [
     tag(row.call ?? "no call", row.call ? (isPositive(row) ? "positive" : "") : "attention"),
+    row.breast && row.patient && tag(row.patient),
     row.view && tag(`${row.laterality ?? "?"}-${row.view}`),
     row.triage && tag(row.triage, row.triage === "needs review" ? "attention" : "ready"),
     row.status !== "ok" && tag(row.status, "attention"),

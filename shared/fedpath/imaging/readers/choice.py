@@ -11,8 +11,9 @@ from fedpath.imaging.readers.flat import FlatReader
 from fedpath.imaging.readers.interface import Reader
 from fedpath.imaging.readers.scanner import ScannerReader
 from fedpath.imaging.readers.tiff import TiffReader, is_tiled_or_ome
+from fedpath.mammography.tags import PNG, is_mammogram
 
-_FLAT_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"BM", b"RIFF")
+_FLAT_SIGNATURES = (b"\xff\xd8\xff", PNG, b"BM", b"RIFF")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
@@ -30,6 +31,11 @@ def reader_for(path: Path) -> type[ScannerReader | TiffReader | FlatReader]:
     # TIFFs is passed over, because it misses OME's pyramids and resolution, and newer codecs.
     if (vendor := openslide.OpenSlide.detect_format(path)) not in (None, "generic-tiff"):
         return AperioReader if vendor == "aperio" else ScannerReader
+    if not vendor and not signature.startswith(PNG) and is_mammogram(path):
+        raise ImageError(
+            f"{path} is a DICOM image, but no slide. A mammogram needs a mammography model.",
+            Code.IMAGE_UNSUPPORTED,
+        )
     if signature.startswith(_TIFF_SIGNATURES):
         return TiffReader if is_tiled_or_ome(path) else FlatReader
     return FlatReader if signature.startswith(_FLAT_SIGNATURES) else ScannerReader
