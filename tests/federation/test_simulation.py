@@ -1,13 +1,16 @@
 import csv
 import json
+import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mlflow import MlflowClient
 
 from fedpath.bundle import read_bundle
 from fedpath.plan.loading import load_plan
+from fedpath_server.demo.clinics import TRAINING_VENDORS, write_clinic
 from helpers import PLAN, run, run_json, wait_for, write_patch_site
 
 pytestmark = pytest.mark.federation
@@ -76,3 +79,21 @@ def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_p
     logged = mlflow.search_runs([mlflow.get_experiment_by_name("spots").experiment_id])
     (parent,) = [r.info.run_id for r in logged if "mlflow.parentRunId" not in r.data.tags]
     assert [r.data.tags.get("mlflow.parentRunId") for r in logged].count(parent) == 7
+
+
+def test_mammograms_pass_through_the_same_rounds_and_gate(tmp_path):
+    rng, splits = np.random.default_rng(0), {"a": ["train"] * 6 + ["val"] * 10, "h": ["test"] * 20}
+    for name, own in splits.items():
+        write_clinic(tmp_path / name, TRAINING_VENDORS["north"], own, rng)
+    plan = (Path(__file__).parents[2] / "examples/mammography/end2end.toml").read_text()
+    plan = plan.replace("rounds = 10", "rounds = 3").replace("[384, 256]", "[192, 128]")
+    (tmp_path / "plan.toml").write_text(plan)
+    simulate = shlex.split("server simulate plan.toml --train a --holdout h --out out")
+    result = run_json(*simulate, cwd=tmp_path)
+    figures = result["sites"]["h"]["candidate"]
+    assert (result["round"], figures["cases"], figures["positive_patients"]) == (3, 40, 10)
+    assert figures["sensitivity"] and figures["specificity"] and figures["froc"] is None
+    assert "a case is a breast" in (tmp_path / "out/report.html").read_text()
+    assert len(list((tmp_path / "out/sites/h/cache/breasts").glob("*/*"))) == 80
+    for file in (tmp_path / "out/hub").rglob("*.json"):
+        assert not re.search(r"\b[ah]-\d\d\b", file.read_text()), file

@@ -135,7 +135,7 @@ def test_the_mammography_study_crosses_its_three_questions(tmp_path):
         for p in (arm.plan for arm in study)
     }
     assert len(study) == len(kinds) == 8 and sum(arm.may_be_best for arm in study) == 2
-    for arm in study:
+    for arm in (arm for arm in study if arm.may_be_best):
         (tmp_path / "plan.toml").write_text(as_toml(arm.plan))
         assert load_plan(str(tmp_path / "plan.toml")) == arm.plan
 

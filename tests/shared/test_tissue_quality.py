@@ -1,3 +1,4 @@
+import io
 import tarfile
 
 import cv2
@@ -82,7 +83,8 @@ def test_blur_is_told_from_pale_tissue_even_at_its_edge():
 def test_real_tumour_is_kept_and_dropped_once_blurred(data):
     with tarfile.open(data / "patches/pcam/pcam_valid.tar.gz") as archive:
         members = [m for m in archive if m.isfile() and "/1/" in m.name]
-        tumour = [np.asarray(Image.open(archive.extractfile(member))) for member in members]
+        files = (io.BytesIO(archive.extractfile(member).read()) for member in members)
+        tumour = [np.asarray(Image.open(file)) for file in files]
     assert len(tumour) == 1500 and min(map(sharpness, tumour)) > MIN_SHARPNESS
     assert (
         np.mean([sharpness(cv2.GaussianBlur(t, (0, 0), 5)) < MIN_SHARPNESS for t in tumour]) > 0.9

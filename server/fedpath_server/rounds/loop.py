@@ -41,11 +41,6 @@ class Coordinator:
 
     def run(self, plan: Plan, *, again: bool = False) -> Run:
         """Resumes this plan's latest run, if it has one and `again` is false."""
-        if not plan.training.rounds:
-            raise PlanError(
-                "training.rounds = 0 is only for `server compare`. To register weights as they "
-                "are, use `server import`."
-            )
         origin = origin_of(plan, self._registry)
         earlier = [
             run

@@ -41,8 +41,10 @@ class Tags:
 
 
 def head_of(path: Path) -> bytes:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(132)
+    with suppress(OSError, ValueError):
+        if path.is_file():  # a pipe would never answer
+            with path.open("rb") as file:
+                return file.read(132)
     return b""
 
 
@@ -54,7 +56,7 @@ def is_mammogram(path: Path) -> bool:
     """For a file that comes without a plan: a DICOM image that is no slide, or a large grey PNG."""
     if (head := head_of(path)).startswith(PNG):
         return head[25:26] in _GREY_PNG_TYPES and int.from_bytes(head[20:24]) >= _SMALLEST_PNG_PX
-    return _stated(path, fingerprint(path)) is not None
+    return _stated(path) is not None
 
 
 def is_document(path: Path) -> bool:
@@ -67,11 +69,11 @@ def is_document(path: Path) -> bool:
 
 def has_lost_its_tags(path: Path) -> bool:
     """A PNG never had any."""
-    return path.suffix.lower() != ".png" and _stated(path, fingerprint(path)) in (None, Tags())
+    return path.suffix.lower() != ".png" and _stated(path) in (None, Tags())
 
 
 def tags_of(path: Path) -> Tags:
-    stated = _stated(path, fingerprint(path)) or Tags()
+    stated = _stated(path) or Tags()
     if not (named := _NAMED.search(path.stem)):
         return stated
     side = stated.laterality or SIDES[named[1].lower()]
@@ -104,10 +106,12 @@ def directions(image: "Dataset") -> list[str]:
     return [word.upper() for word in ([stated] if isinstance(stated, str) else stated)]
 
 
+def _stated(path: Path) -> Tags | None:
+    return _dicom_tags(path, fingerprint(path)) if is_dicom(head_of(path)) else None
+
+
 @lru_cache(1 << 16)
-def _stated(path: Path, _fingerprint: str) -> Tags | None:
-    if not is_dicom(head_of(path)):
-        return None
+def _dicom_tags(path: Path, _fingerprint: str) -> Tags | None:
     try:
         with opened_dicom(path, pixels=False) as image:
             if _kind(image) == _WHOLE_SLIDE or _is_document(image):

@@ -27,7 +27,13 @@ def plan_file(source: str) -> Path:
 
 def load_plan(source: str) -> Plan:
     path = plan_file(source)
-    return with_files(read_toml(Plan, path, PlanError), path)
+    plan = read_toml(Plan, path, PlanError)
+    if not plan.training.rounds:
+        raise PlanError(
+            f"{path}: training.rounds = 0 is only for a variant in `server compare`. To register "
+            "weights as they are, use `server import`."
+        )
+    return with_files(plan, path)
 
 
 def with_files(plan: Plan, path: Path) -> Plan:
