@@ -1,8 +1,9 @@
 """Which exam, breast and view each mammogram shows."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Self
@@ -86,19 +87,26 @@ def oddities(views: Sequence[View], expected: Sequence[str] = STANDARD_VIEWS) ->
     return ", ".join(notes)
 
 
-def sides_in_doubt(exam: Sequence[View], failed: Iterable[View]) -> set[str]:
-    """Those that lack a view which a failed image of unknown exam or side may have been."""
-    first = exam[0]
-    lacking = {title[0] for title in set(STANDARD_VIEWS).difference(v.title for v in exam)}
-    sides: set[str] = set()
-    for view in failed if lacking else ():
-        if Path(view.case.patient).name in ("", view.case.path.name):  # no patient is stated
-            is_near = view.case.path.parent in {other.case.path.parent for other in exam}
-        else:
-            is_near = view.case.patient == first.case.patient
-        if is_near and view.exam in ("", first.exam) and not (view.exam and view.laterality):
-            sides.update(view.laterality or "LR")
-    return sides & lacking
+class Strays:
+    """Failed images of unknown exam or side. Each may be of its patient, or else of its folder."""
+
+    def __init__(self, failed: Iterable[View]) -> None:
+        self._sides: dict[tuple[str | Path, str], set[str]] = defaultdict(set)
+        for view in failed:
+            patient, path = view.case.patient, view.case.path
+            near = path.parent if Path(patient).name in ("", path.name) else patient
+            if not (view.exam and view.laterality):
+                self._sides[near, view.exam].update(view.laterality or "LR")
+
+    def sides_in_doubt(self, exam: Collection[View]) -> set[str]:
+        """Those that lack a view which a stray may have been."""
+        lacking = {title[0] for title in set(STANDARD_VIEWS).difference(v.title for v in exam)}
+        return lacking.intersection(
+            side
+            for view in exam
+            for place in product((view.case.patient, view.case.path.parent), ("", view.exam))
+            for side in self._sides.get(place, ())
+        )
 
 
 def tagged_patient(path: Path) -> str:

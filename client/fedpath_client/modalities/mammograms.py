@@ -31,7 +31,7 @@ from fedpath_client.cohort.exams import (
     breast_mean,
     breasts_of,
     exams_of,
-    sides_in_doubt,
+    Strays,
 )
 from fedpath_client.cohort.table import parse_number
 from fedpath_client.evaluation.outcomes import case_outcome
@@ -83,9 +83,9 @@ class Mammograms(OneSample):
     ) -> Iterator[Finding]:
         """A breast is set aside whole, since its lesion may show only in the view that failed."""
         threshold = logit_of(scorer.spec.thresholds.calling_probability)
-        lost = [view for view in self.views.values() if has_lost_its_tags(view.case.path)]
+        strays = Strays(v for v in self.views.values() if has_lost_its_tags(v.case.path))
         for exam in self.scored(cases, scorer):
-            doubted = sides_in_doubt([*exam], lost)
+            doubted = strays.sides_in_doubt(exam)
             for views in breasts_of(exam):
                 found = {v: one for v in views if isinstance(one := exam[v], Scored)}
                 if len(found) < len(views) or views[0].laterality in doubted:

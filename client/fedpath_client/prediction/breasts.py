@@ -12,7 +12,7 @@ from fedpath_client.cohort.exams import (
     breast_mean,
     breasts_of,
     oddities,
-    sides_in_doubt,
+    Strays,
 )
 from fedpath_client.prediction.row import Prediction
 
@@ -55,11 +55,11 @@ def summaries(rows: Iterable[Prediction], threshold: float) -> tuple[list[Summar
         )
 
     every_breast, every_exam = [], []
-    unscored = (view for exam in exams.values() for view, row in exam.items() if row.score is None)
-    failed = {view for view in unscored if not (view.exam and view.laterality)}
+    failed = {view for exam in exams.values() for view, row in exam.items() if row.score is None}
+    strays = Strays(failed)
     for _, exam in sorted(exams.items()):
         breasts = []
-        doubted = sides_in_doubt([*exam], failed) if not failed.issuperset(exam) else set()
+        doubted = set() if failed.issuperset(exam) else strays.sides_in_doubt(exam)
         for views in breasts_of(exam):
             scores = {view: score for view in views if (score := exam[view].score) is not None}
             side, mean = views[0].laterality, breast_mean(scores) if scores else None
