@@ -57,7 +57,7 @@ def test_the_demo_earns_a_promotion_and_finds_the_metastasis_on_loopback(tmp_pat
 def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_path):
     for seed, name in enumerate("ab"):
         write_patch_site(tmp_path / name, ["train"] * (10 + 6 * seed) + ["val"] * 10, seed)
-    (tmp_path / "plan.toml").write_text(PLAN.replace("rounds = 3", "rounds = 1"))
+    (tmp_path / "plan.toml").write_text(PLAN.replace("rounds = 3", "rounds = 2"))
     variant = "[idle]\ntraining.learning_rate = 1e-9\ncohort.train_share = 0.6\n"
     variant += 'aggregation.method = "fedprox"\n[starved]\ncohort.train_share = 0.1'
     variant += "\n[untrained]\ntraining.rounds = 0"
@@ -66,7 +66,7 @@ def test_a_comparison_ranks_variants_beside_the_pooled_and_local_baselines(tmp_p
     ranking = run_json(*compare, cwd=tmp_path, status=3)
     assert "few-patients" in ranking["failed"]["starved"]
     runs = {arm["name"]: arm["runs"][0] for arm in ranking["arms"]}
-    tiles = {name: result["tiles"] / 12 for name, result in runs.items()}
+    tiles = {name: result["tiles"] / 24 for name, result in runs.items()}
     assert tiles.pop("untrained") == 0 and len(ranking["pairs"]) == 3
     assert tiles == {"as planned": 26, "pooled": 26, "only a": 10, "only b": 16, "idle": 16}
     assert all(list(result["validation"]["auc"]) == ["a", "b"] for result in runs.values())

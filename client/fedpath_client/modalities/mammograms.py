@@ -27,11 +27,11 @@ from fedpath_client.cohort.case import Case, SetAside
 from fedpath_client.cohort.columns import FLAGS
 from fedpath_client.cohort.exams import (
     STANDARD_VIEWS,
+    Strays,
     View,
     breast_mean,
     breasts_of,
     exams_of,
-    Strays,
 )
 from fedpath_client.cohort.table import parse_number
 from fedpath_client.evaluation.outcomes import case_outcome

@@ -8,11 +8,11 @@ from fedpath.records import Record
 from fedpath_client.cohort.case import Case
 from fedpath_client.cohort.exams import (
     STANDARD_VIEWS,
+    Strays,
     View,
     breast_mean,
     breasts_of,
     oddities,
-    Strays,
 )
 from fedpath_client.prediction.row import Prediction
 

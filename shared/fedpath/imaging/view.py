@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import shapely
-from cachetools import LRUCache, cachedmethod
+from cachetools import LRUCache
 from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Pixels
@@ -91,8 +91,17 @@ class SlideView:
                 window[window_rows, window_columns] = block[block_rows, block_columns]
         return window
 
-    @cachedmethod(lambda self: self._recent, lock=lambda self: self._lock)
     def _block(self, row: int, column: int) -> Pixels:
+        """`cachedmethod` would tie the view to itself, and hold its file until a collection."""
+        with self._lock:
+            block = self._recent.get((row, column))
+        if block is None:
+            block = self._new_block(row, column)
+            with self._lock:
+                self._recent[row, column] = block
+        return block
+
+    def _new_block(self, row: int, column: int) -> Pixels:
         side = self._block_px
 
         def decode() -> Pixels:
