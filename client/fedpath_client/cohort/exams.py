@@ -91,7 +91,7 @@ class Strays:
     """Failed images of unknown exam or side. Each may be of its patient, or else of its folder."""
 
     def __init__(self, failed: Iterable[View]) -> None:
-        self._sides: dict[tuple[str | Path, str], set[str]] = defaultdict(set)
+        self._sides: dict[tuple[object, str], set[str]] = defaultdict(set)
         for view in failed:
             patient, path = view.case.patient, view.case.path
             near = path.parent if Path(patient).name in ("", path.name) else patient
