@@ -26,7 +26,7 @@ from fedpath.plan.recipe import AnyRecipe, Recipe
 from fedpath_client.checking.pictures import annotated, fitted, with_breast
 from fedpath_client.cohort.case import Case
 from fedpath_client.cohort.problem import Problem
-from fedpath_client.cohort.readers import boxes_of
+from fedpath_client.cohort.readers import every_box
 
 _OVERVIEW_PX = 1024
 _PROBES, _PROBE_PX, _DEEP_PX = 4, 64, 2048
@@ -115,11 +115,13 @@ def examine(case: Case, scrutiny: Scrutiny, *, picture_patch: bool = False) -> E
 
 def _examine_mammogram(result: Examined, picture_px: int) -> None:
     path = result.case.path
-    image, boxes = read_mammogram(path), [b for own in boxes_of(result.case.subgroups) for b in own]
+    image, boxes = read_mammogram(path), every_box(result.case)
     result.pixels_digest = hashlib.sha1(image.pixels.tobytes(), usedforsecurity=False).digest()
-    result.picture = with_breast(image.pixels, None, [], picture_px)
-    mask, (height, width) = breast_mask(path, image), image.pixels.shape
-    result.picture = with_breast(image.pixels, mask, boxes, picture_px)
+    mask, (height, width) = None, image.pixels.shape
+    try:
+        mask = breast_mask(path, image)
+    finally:  # one that is refused is pictured too
+        result.picture = with_breast(image.pixels, mask, boxes, picture_px)
     for box in boxes:
         left, top, right, bottom = (np.array(box) * len(mask) / height).astype(int)
         if not mask[top : bottom + 1, left : right + 1].any():

@@ -111,8 +111,12 @@ def _print(predictions: "Sequence[Prediction]", stages: "Sequence[PatientStage]"
         "Patients": Counter(map(str, stages)),
     }
     for title, counts in tallies.items():
-        if counts:
-            print(f"{title}: {', '.join(f'{n} {word}' for word, n in sorted(counts.items()))}.")
+        _print_tally(title, counts)
+
+
+def _print_tally(title: str, counts: Counter[str]) -> None:
+    if counts:
+        print(f"{title}: {', '.join(f'{n} {word}' for word, n in sorted(counts.items()))}.")
 
 
 def _print_exams(breasts: "Sequence[Summary]", exams: "Sequence[Summary]") -> None:
@@ -129,7 +133,6 @@ def _print_exams(breasts: "Sequence[Summary]", exams: "Sequence[Summary]") -> No
             for b in breasts
         ]
         print_table(("patient", "exam", "breast", "call", "score", ""), rows)
-    if counts := Counter(exam.call or "not called" for exam in exams):
-        print(f"Exams: {', '.join(f'{n} {word}' for word, n in sorted(counts.items()))}.")
+    _print_tally("Exams", Counter(exam.call or "not called" for exam in exams))
     if odd := [exam.odd_views for exam in exams if exam.odd_views]:
         print(f"Exams without just the four standard views: {len(odd)}. The first has {odd[0]}.")

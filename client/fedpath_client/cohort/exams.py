@@ -114,4 +114,5 @@ def tagged_patient(path: Path) -> str:
     suffix = path.suffix.lower()
     if suffix not in ("", ".dcm", ".dicom") and not suffix[1:].isdigit():
         return ""
-    return tags_of(path).patient or tags_of(path).exam
+    tags = tags_of(path)
+    return tags.patient or tags.exam

@@ -6,6 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import shapely
+from shapely.geometry.base import BaseGeometry
+
 from fedpath.mammography.agreement import BANDS, Agreement, Box, agreement
 from fedpath.plan.mammography import Band
 from fedpath_client.cohort.case import Case
@@ -31,6 +34,14 @@ def parse_boxes(cell: str) -> list[Box]:
 def boxes_of(row: Mapping[str, str]) -> list[list[Box]]:
     """Each reader's."""
     return [parse_boxes(row.get(column, "")) for column in BOX_COLUMNS]
+
+
+def every_box(case: Case) -> list[Box]:
+    return [box for own in boxes_of(case.subgroups) for box in own]
+
+
+def boxed_area(case: Case) -> BaseGeometry:
+    return shapely.union_all([shapely.box(*box) for box in every_box(case)])
 
 
 def agreements(cases: Sequence[Case]) -> dict[Case, Agreement]:

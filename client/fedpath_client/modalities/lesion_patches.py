@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import shapely
-from shapely.geometry.base import BaseGeometry
 
 from fedpath.arrays import Floats, Pixels, Points
 from fedpath.imaging.geometry import points_within
 from fedpath.models.mammography.end2end import PATCH_CLASSES
 from fedpath_client.cohort.case import Case
 from fedpath_client.cohort.columns import FINDINGS
-from fedpath_client.cohort.readers import boxes_of
+from fedpath_client.cohort.readers import boxed_area
 from fedpath_client.modalities.mammograms import Mammograms
 
 _PUBLISHED_PX, _PUBLISHED_HEIGHT = 224, 1152
@@ -23,12 +22,12 @@ class LesionPatches(Mammograms):
     """A box on a positive image is malignant, and one on a negative image benign."""
 
     def offers(self, case: Case, tumour: bool) -> bool:
-        return super().offers(case, tumour) and not (tumour and _boxed(case).is_empty)
+        return super().offers(case, tumour) and not (tumour and boxed_area(case).is_empty)
 
     def locate(
         self, case: Case, normal: int, tumour: int, rng: np.random.Generator
     ) -> tuple[Points, Points]:
-        boxed, breast = _boxed(case), self.breast(self.views[case])
+        boxed, breast = boxed_area(case), self.breast(self.views[case])
         if case.positive:
             return np.zeros((0, 2)), points_within(boxed, tumour, rng)
         tissue = np.argwhere(breast.pixels[::4, ::4])[:, ::-1] * 4
@@ -48,12 +47,8 @@ class LesionPatches(Mammograms):
         """Background; a benign mass or calcification; a malignant one. Both, if it is not said."""
         possible, first = np.zeros(PATCH_CLASSES, np.float32), 3 if case.positive else 1
         kind = FINDINGS.get(case.subgroups.get("finding", "").lower())
-        if case.positive or shapely.intersects_xy(_boxed(case), x, y):
+        if case.positive or shapely.intersects_xy(boxed_area(case), x, y):
             possible[[first, first + 1] if kind is None else first + kind] = 1
         else:
             possible[0] = 1
         return possible
-
-
-def _boxed(case: Case) -> BaseGeometry:
-    return shapely.union_all([shapely.box(*box) for own in boxes_of(case.subgroups) for box in own])

@@ -8,7 +8,7 @@ from shapely.geometry.base import BaseGeometry
 from fedpath.bundle import sha256
 from fedpath.errors import FedpathError, OutlineError
 from fedpath.imaging.geometry import polygons
-from fedpath_client.cohort.readers import boxes_of
+from fedpath_client.cohort.readers import boxed_area
 from fedpath_client.review.desk import Desk, Item
 from fedpath_client.review.marks import Mark
 from fedpath_client.review.pictures import TILE_PX, can_zoom, coarsest_step, open_picture
@@ -68,8 +68,10 @@ def worklist(desk: Desk) -> Json:
 def slide_view(desk: Desk, item: Item) -> Json:
     content, slide, record = desk.content_of(item), open_picture(item.case), desk.record_of(item)
     try:
-        boxes = [shapely.box(*box) for own in boxes_of(item.case.subgroups) for box in own]
-        tumour, problem = shapely.union_all([item.case.read_tumour(slide.header), *boxes]), None
+        tumour, problem = (
+            shapely.union_all([item.case.read_tumour(slide.header), boxed_area(item.case)]),
+            None,
+        )
     except OutlineError as error:
         tumour, problem = shapely.Polygon(), str(error)
     marks = desk.marks.on(content)

@@ -61,7 +61,7 @@ def is_mammogram(path: Path) -> bool:
 
 def is_document(path: Path) -> bool:
     """A DICOM object that is no image, such as a report or a DICOMDIR."""
-    if is_dicom(head_of(path)):
+    if is_dicom(head_of(path)) and _stated(path) is None:
         with suppress(ImageError), opened_dicom(path, pixels=False) as image:
             return _is_document(image)
     return False
